@@ -1,0 +1,109 @@
+package store
+
+import "time"
+
+// Lease is one process's hold on one delivery. It is current from the claim
+// that gave it until the delivery is settled, claimed again or removed; time
+// alone does not end it. A write under a lease that is not current changes
+// nothing and is reported stale.
+type Lease struct {
+	Consumer string
+	// Seq is the message's [Placement.Seq].
+	Seq int64
+	// Token is that of the request that took the lease.
+	Token int64
+}
+
+// Counts is what a store remembers about the tries of one delivery. All start
+// at zero.
+type Counts struct {
+	// Attempts is the number of handler calls.
+	Attempts int
+	// Failures is the number of dispatches charged against the redelivery limit.
+	Failures int
+	// Lapses is the number of leases that ran out and were taken over.
+	Lapses int
+}
+
+// ClaimRequest is the argument of [Store.Claim].
+type ClaimRequest struct {
+	// Token goes into every lease that this claim takes. It is positive, and
+	// the bus never uses one twice.
+	Token int64
+	// Duration is how long the leases last.
+	Duration time.Duration
+	// Wants has at most one entry for each consumer.
+	Wants []Want
+}
+
+// Want asks for one consumer's deliveries.
+type Want struct {
+	Consumer string
+	// Types lists the message types to claim. Others are left untouched.
+	Types []string
+	// Limit is the most deliveries to claim, at least 1.
+	Limit int
+	// MaxBytes, at least 1, bounds memory: no delivery is added once the
+	// payloads taken for this consumer have reached it. The first is therefore
+	// always taken. A store may stop earlier if it reports [ClaimResult.More].
+	MaxBytes int
+}
+
+// ClaimResult is the answer of [Store.Claim].
+type ClaimResult struct {
+	// Deliveries lists each consumer's deliveries in the order to run them.
+	Deliveries []Delivery
+	// More names the consumers for which a limit ended the claim, so that
+	// another may find more. For any other, nothing claimable was left.
+	More []string
+}
+
+// Delivery is a claimed message.
+type Delivery struct {
+	Lease   Lease
+	Message Message
+	Counts  Counts
+}
+
+// RenewRequest is the argument of [Store.Renew].
+type RenewRequest struct {
+	Leases   []Lease
+	Duration time.Duration
+}
+
+// SettleRequest is the argument of [Store.Settle].
+type SettleRequest struct {
+	// Outcomes has at most one entry for each lease.
+	Outcomes []Outcome
+}
+
+// Outcome is what became of one leased delivery.
+type Outcome struct {
+	Lease  Lease
+	Action Action
+	// Counts replaces the stored counts.
+	Counts Counts
+	// Delay is the wait before a [Fail] is due again.
+	Delay time.Duration
+	// Error is the cause of a [Fail] or a [Bury], and empty otherwise. It is
+	// valid UTF-8 without NUL.
+	Error string
+}
+
+// Action is the kind of an [Outcome].
+type Action int
+
+// The actions.
+const (
+	Complete Action = iota + 1 // it is finished
+	Fail                       // it is due again after the delay
+	Bury                       // it is a dead letter: kept, and never claimed
+	Release                    // it is due again at once
+	Keep                       // only its counts change; the lease goes on
+)
+
+// FencedResult is the answer of [Store.Renew] and [Store.Settle].
+type FencedResult struct {
+	// Stale lists the request's leases that were not current, in any order.
+	Stale []Lease
+}

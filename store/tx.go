@@ -1,0 +1,71 @@
+package store
+
+import "context"
+
+// Tx is a transaction of the application's, wrapped by the store that can write
+// through it. Each store has its own way to make one, such as pgstore's Tx.
+type Tx interface {
+	// StoreTx does nothing. It keeps a bare driver transaction from being passed
+	// by mistake.
+	StoreTx()
+}
+
+// Transactions writes through the application's own transactions.
+type Transactions interface {
+	// Bind returns a writer for tx, or an error if tx is nil inside or was not
+	// made by this store. It does no I/O.
+	Bind(tx Tx) (TxWriter, error)
+
+	// Fates tells what became of earlier inserts, one entry for each receipt. It
+	// never waits for a transaction to end, and does not use the application's
+	// connections. The bus calls it every few milliseconds while any is
+	// [Undecided], and may ask again about one that is decided.
+	Fates(ctx context.Context, receipts []Receipt) ([]Fate, error)
+}
+
+// TxWriter writes through one transaction. Nothing that it writes is visible to
+// others before the commit, or after a rollback, be it to a savepoint. It never
+// commits or rolls back the transaction, takes no second connection from the
+// application's pool, and sends no wake-up. A duplicate id or a stale lease
+// leaves the transaction usable. The bus repeats none of these calls.
+type TxWriter interface {
+	// A store without a [Scheduler] returns errors.ErrUnsupported from these.
+	ScheduleWriter
+
+	// Insert is [Store.Insert]. It gives a receipt also when it stored nothing,
+	// since consumers that are fed from memory wait for the commit too.
+	Insert(ctx context.Context, req InsertRequest) (InsertResult, Receipt, error)
+
+	// Complete finishes a leased delivery if the transaction commits. It
+	// reports false, and changes nothing, if the lease is not current. Of all the
+	// transactions that complete one delivery, at most one commits. After that
+	// commit the lease is stale to Settle and the delivery is never claimed.
+	//
+	// The bus always follows Complete with a [Fail] or [Bury] for the same
+	// lease, which takes effect only if the transaction did not commit. A store
+	// may wait for that call, or for the lease to lapse, before it moves the
+	// key's line on and counts the delivery as finished.
+	Complete(ctx context.Context, req CompleteRequest) (bool, error)
+}
+
+// CompleteRequest is the argument of [TxWriter.Complete].
+type CompleteRequest struct {
+	Lease Lease
+	// Counts replaces the stored counts.
+	Counts Counts
+}
+
+// Receipt identifies one insert in one transaction. Its content is the store's
+// own.
+type Receipt string
+
+// Fate is what became of an insert in a transaction.
+type Fate int
+
+// The fates. An insert that was rolled back to a savepoint may stay undecided
+// until its transaction ends.
+const (
+	Undecided Fate = iota
+	Committed
+	RolledBack
+)
