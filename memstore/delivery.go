@@ -1,0 +1,80 @@
+package memstore
+
+import (
+	"time"
+
+	"github.com/msgflux-go/msgflux/store"
+)
+
+// delivery is one message on its way to one consumer.
+//
+// A pending, failed or leased delivery stands in its consumer's due queue. A
+// lease only moves it back to the time when the lease runs out, so a lapse needs
+// no step of its own: the delivery comes up again.
+type delivery struct {
+	message  *message
+	consumer *consumer
+	order    store.Order // the consumer's when this was made; Unordered without a key
+
+	state  store.State // stays Processing after a lapse, as the lease is still current
+	token  int64       // means nothing unless Processing
+	due    time.Time
+	counts store.Counts
+	errors []store.Failure
+	entry  *entry[*delivery] // in the due queue or, if Blocked, in its line
+}
+
+// admit starts a new delivery on its way.
+func (s *Store) admit(d *delivery, now time.Time) {
+	c, m := d.consumer, d.message
+	if !s.subscribed(c, m.Type) { // unsubscribed while the insert's transaction was open
+		s.finish(d, store.Discarded, now)
+		return
+	}
+	c.open[m.seq] = d
+	if m.Key != "" {
+		d.order = c.order
+	}
+	d.enter(now)
+	s.noteArrival(d, now)
+}
+
+// await puts d in the due queue, for the given time.
+func (d *delivery) await(state store.State, due time.Time) {
+	d.entry.remove()
+	d.state, d.due = state, due
+	d.entry = d.consumer.due.of(d.message.Type).push(d, due, d.message.seq)
+}
+
+func (d *delivery) lease(token int64, until time.Time) {
+	d.token = token
+	d.await(store.Processing, until)
+}
+
+// bury makes d a dead letter.
+func (d *delivery) bury(now time.Time) {
+	d.entry.remove()
+	d.state = store.DeadLettered
+	if d.order != store.Ordered {
+		d.giveWay(now)
+	}
+}
+
+// finish ends d in one of the three final states. The next in its line, if d was
+// first, is due from nextDue.
+func (s *Store) finish(d *delivery, state store.State, nextDue time.Time) {
+	d.entry.remove()
+	d.state = state
+	delete(d.consumer.open, d.message.seq)
+	d.leaveLine(nextDue)
+
+	d.message.unfinished--
+	if d.message.unfinished == 0 {
+		s.retire(d.message)
+	}
+}
+
+func (d *delivery) recordError(text string, now time.Time) {
+	d.errors = append(d.errors, store.Failure{At: now, Error: text})
+	d.errors = d.errors[max(0, len(d.errors)-store.KeptErrors):]
+}

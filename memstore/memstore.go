@@ -1,0 +1,77 @@
+// Package memstore is a [store.Store] in memory, with every capability. Use it
+// in tests, and read it as the reference for the contract.
+//
+// Nothing survives the process. Several buses may share one Store, and then
+// behave like several processes on one database.
+//
+// Its clock is [time.Now], it starts no goroutines, and it waits only on
+// channels, so it works under testing/synctest.
+package memstore
+
+import (
+	"context"
+	"fmt"
+	"sync"
+
+	"github.com/msgflux-go/msgflux/store"
+)
+
+// Store is a store in memory. It is safe for concurrent use. Make one with [New].
+type Store struct {
+	// mu guards everything that can be reached from here. Each call holds it from
+	// start to end, which is all that atomicity takes.
+	mu sync.Mutex
+
+	routes    map[string][]*consumer // the subscribers of each type
+	consumers map[string]*consumer
+	messages  map[string]*message // the holder of each id
+	lastSeq   int64
+
+	future   queue[*message]  // waiting schedules, by due time
+	ripe     queues[*message] // due schedules that Promote has not taken yet
+	finished queue[*message]  // what Purge may remove, oldest first
+
+	lastTx        int64
+	uncommitted   map[int64]store.Fate // transactions with a receipt, unless they committed
+	marks         map[string]mark
+	announcements map[string]announcement
+	listeners     map[*listener]struct{}
+}
+
+var _ store.Store = (*Store)(nil)
+
+// New returns an empty store. It needs no closing.
+func New() *Store {
+	return &Store{
+		routes:        map[string][]*consumer{},
+		consumers:     map[string]*consumer{},
+		messages:      map[string]*message{},
+		ripe:          queues[*message]{},
+		uncommitted:   map[int64]store.Fate{},
+		marks:         map[string]mark{},
+		announcements: map[string]announcement{},
+		listeners:     map[*listener]struct{}{},
+	}
+}
+
+// Capabilities implements [store.Store]. No field of the result is nil.
+func (s *Store) Capabilities() store.Capabilities {
+	return store.Capabilities{
+		Scheduler:    scheduler{s},
+		Leaser:       leaser{s},
+		Wakeups:      wakeups{s},
+		Transactions: transactions{s},
+		Keys:         keys{s},
+		Periodic:     periodic{s},
+		Admin:        admin{s},
+	}
+}
+
+// lock takes mu, unless ctx has ended.
+func (s *Store) lock(ctx context.Context) error {
+	if err := ctx.Err(); err != nil {
+		return fmt.Errorf("memstore: %w", err)
+	}
+	s.mu.Lock()
+	return nil
+}

@@ -1,0 +1,139 @@
+package memstore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/msgflux-go/msgflux/store"
+)
+
+var errTxEnded = fmt.Errorf("memstore: the transaction has been committed or rolled back: %w", store.ErrRejected)
+
+// Tx stands in for a database transaction, so that code that uses InTx and
+// CompleteInTx can be tested without a database. It is safe for concurrent use.
+//
+// Its writes wait in a buffer until [Tx.Commit]. It locks nothing, so where a
+// database would make a rival wait, here the rival goes ahead and Commit fails.
+type Tx struct {
+	store *Store
+	id    int64
+
+	// These are guarded by the store's mutex.
+	ended     bool
+	drafts    []*message          // in call order
+	latest    map[string]*message // the last draft of each id
+	displaced map[string]*message // the holder, or nil, that each id had before its first draft
+	completes []store.CompleteRequest
+}
+
+// Begin starts a transaction.
+func (s *Store) Begin() *Tx {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+
+	s.lastTx++
+	return &Tx{store: s, id: s.lastTx, latest: map[string]*message{}, displaced: map[string]*message{}}
+}
+
+// StoreTx implements [store.Tx].
+func (*Tx) StoreTx() {}
+
+// Commit applies all of the transaction's writes. It applies none, and returns
+// an error, if since a write someone else has taken or changed its id, or the
+// lease of a delivery that it completes has ended.
+func (tx *Tx) Commit() error {
+	s := tx.store
+	s.mu.Lock()
+	defer s.mu.Unlock()
+
+	if tx.ended {
+		return errTxEnded
+	}
+	if err := tx.conflict(); err != nil {
+		tx.abort()
+		return err
+	}
+	now := time.Now()
+	for _, req := range tx.completes {
+		s.settle(s.held(req.Lease), store.Outcome{Action: store.Complete, Counts: req.Counts}, now)
+	}
+	for _, m := range tx.drafts {
+		s.put(m, now)
+	}
+	tx.ended = true
+	delete(s.uncommitted, tx.id)
+	return nil
+}
+
+// Rollback drops the transaction's writes. After Commit it changes nothing and
+// returns an error, so it can be deferred.
+func (tx *Tx) Rollback() error {
+	tx.store.mu.Lock()
+	defer tx.store.mu.Unlock()
+
+	if tx.ended {
+		return errTxEnded
+	}
+	tx.abort()
+	return nil
+}
+
+func (tx *Tx) abort() {
+	tx.ended = true
+	if _, hasReceipt := tx.store.uncommitted[tx.id]; hasReceipt {
+		tx.store.uncommitted[tx.id] = store.RolledBack
+	}
+}
+
+func (tx *Tx) conflict() error {
+	for id, holder := range tx.displaced {
+		if tx.store.messages[id] != holder {
+			return fmt.Errorf("memstore: rolled back: message %q was written outside the transaction meanwhile", id)
+		}
+	}
+	for _, req := range tx.completes {
+		if tx.store.held(req.Lease) == nil {
+			return fmt.Errorf("memstore: rolled back: the lease of consumer %q ended before the commit", req.Lease.Consumer)
+		}
+	}
+	return nil
+}
+
+type transactions struct{ *Store }
+
+func (s transactions) Bind(tx store.Tx) (store.TxWriter, error) {
+	own, ok := tx.(*Tx)
+	switch {
+	case !ok:
+		return nil, fmt.Errorf("memstore: got a %T for a transaction; make one with the store's Begin", tx)
+	case own == nil:
+		return nil, errors.New("memstore: the transaction is nil; make one with the store's Begin")
+	case own.store != s.Store:
+		return nil, errors.New("memstore: the transaction was not begun on this store")
+	}
+	return txWriter{own}, nil
+}
+
+func (s transactions) Fates(ctx context.Context, receipts []store.Receipt) ([]store.Fate, error) {
+	if err := s.lock(ctx); err != nil {
+		return nil, err
+	}
+	defer s.mu.Unlock()
+
+	fates := make([]store.Fate, len(receipts))
+	for i, receipt := range receipts {
+		id, err := strconv.ParseInt(string(receipt), 10, 64)
+		if err != nil || id < 1 || id > s.lastTx {
+			return nil, fmt.Errorf("memstore: receipt %q is not from this store: %w", receipt, store.ErrRejected)
+		}
+		fate, listed := s.uncommitted[id]
+		if !listed {
+			fate = store.Committed
+		}
+		fates[i] = fate
+	}
+	return fates, nil
+}
