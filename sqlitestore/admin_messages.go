@@ -1,0 +1,100 @@
+package sqlitestore
+
+import (
+	"context"
+	"math"
+
+	"github.com/ncruces/go-sqlite3"
+
+	"github.com/msgflux-go/msgflux/store"
+)
+
+const (
+	selectStatus = `
+		SELECT ` + messageColumns + `, max(m.seq, 0), s.due, s.cancelled_at IS NOT NULL
+		FROM msgflux_messages m LEFT JOIN msgflux_schedules s ON s.id = m.id `
+
+	findByID       = selectStatus + `WHERE m.id = ? LIMIT ?`
+	findUnpromoted = selectStatus + `WHERE m.key = ? AND m.seq < 0 ORDER BY m.seq LIMIT ?`
+	findByKey      = selectStatus + `WHERE m.key = ? AND m.seq > 0 ORDER BY m.seq DESC LIMIT ?`
+
+	// A consumer of the message with no row in either table completed it at the
+	// first try.
+	selectDeliveryStatus = `
+		SELECT c.id, c.name,
+			CASE d.state
+				WHEN ` + pending + ` THEN '` + string(store.Pending) + `'
+				WHEN ` + failed + ` THEN '` + string(store.Failed) + `'
+				WHEN ` + leased + ` THEN iif(d.due > ?2, '` + string(store.Processing) + `', '` + string(store.Pending) + `')
+				WHEN ` + deadFirst + ` THEN '` + string(store.DeadLettered) + `'
+				WHEN ` + dead + ` THEN '` + string(store.DeadLettered) + `'
+				WHEN ` + blocked + ` THEN '` + string(store.Blocked) + `'
+				ELSE coalesce(f.state, '` + string(store.Completed) + `')
+			END,
+			coalesce(d.attempts, f.attempts, 1), d.due
+		FROM msgflux_messages m
+		CROSS JOIN json_each(m.consumers) got
+		CROSS JOIN msgflux_consumers c ON c.id = got.value
+		LEFT JOIN msgflux_deliveries d ON d.seq = m.seq AND d.consumer = c.id
+		LEFT JOIN msgflux_finished f ON f.seq = m.seq AND f.consumer = c.id
+		WHERE m.seq = ?1
+		ORDER BY c.name`
+
+	selectSchedules = `
+		SELECT s.id, s.type, m.key, s.due
+		FROM msgflux_schedules s INDEXED BY msgflux_schedules_due CROSS JOIN msgflux_messages m ON m.id = s.id
+		WHERE s.due IS NOT NULL AND (s.due, s.id) > (?1, ?2) AND (?3 = '' OR s.type = ?3)
+		ORDER BY s.due, s.id
+		LIMIT ?4`
+)
+
+func (a admin) Find(ctx context.Context, req store.FindRequest) ([]store.MessageStatus, error) {
+	queries, value := []string{findUnpromoted, findByKey}, req.Key
+	if req.ID != "" {
+		queries, value = []string{findByID}, req.ID
+	}
+	var found []store.MessageStatus
+	err := a.db.read(ctx, a.db.reports, func(s *session) {
+		for _, query := range queries {
+			for row := range s.rows(query, value, req.Limit-len(found)) {
+				m := store.MessageStatus{Message: scanMessage(row), Seq: row.ColumnInt64(8), Cancelled: row.ColumnBool(10)}
+				if m.Seq > 0 {
+					m.Deliveries = deliveryStatuses(s, m.Seq)
+				} else if !m.Cancelled {
+					m.ScheduledFor = timeAt(row.ColumnInt64(9))
+				}
+				found = append(found, m)
+			}
+		}
+	})
+	return answer("find", found, err)
+}
+
+func deliveryStatuses(s *session, seq int64) []store.DeliveryStatus {
+	return collect(s.rows(selectDeliveryStatus, seq, s.now), func(row *sqlite3.Stmt) store.DeliveryStatus {
+		d := store.DeliveryStatus{Consumer: row.ColumnText(1), State: store.State(row.ColumnText(2)), Attempts: row.ColumnInt(3)}
+		if d.State == store.Failed {
+			d.Due = timeAt(row.ColumnInt64(4))
+		}
+		d.Errors = collect(s.rows(`SELECT at, error FROM msgflux_errors`+thisDelivery+` ORDER BY id`, seq, row.ColumnInt64(0)), scanFailure)
+		return d
+	})
+}
+
+func scanFailure(row *sqlite3.Stmt) store.Failure {
+	return store.Failure{At: timeAt(row.ColumnInt64(0)), Error: row.ColumnText(1)}
+}
+
+func (a admin) Schedules(ctx context.Context, req store.SchedulesRequest) ([]store.Schedule, error) {
+	after := int64(math.MinInt64)
+	if req.AfterID != "" {
+		after = req.AfterAt.UnixMicro()
+	}
+	var page []store.Schedule
+	err := a.db.read(ctx, a.db.reports, func(s *session) {
+		page = collect(s.rows(selectSchedules, after, req.AfterID, req.Type, req.Limit), func(row *sqlite3.Stmt) store.Schedule {
+			return store.Schedule{ID: row.ColumnText(0), Type: row.ColumnText(1), Key: row.ColumnText(2), At: timeAt(row.ColumnInt64(3))}
+		})
+	})
+	return answer("schedules", page, err)
+}

@@ -1,0 +1,89 @@
+package sqlitestore
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/msgflux-go/msgflux/store"
+)
+
+// maxClaim bounds one consumer's part of a claim, and so the time for which it
+// holds the lock.
+const maxClaim = 10_000
+
+const (
+	// There is no LIMIT: the index gives the order, and the reader stops.
+	selectDue = `
+		SELECT d.due, d.seq, c.id
+		FROM msgflux_consumers c
+		CROSS JOIN msgflux_routes r ON r.consumer = c.id AND r.type = ?2
+		CROSS JOIN msgflux_deliveries d INDEXED BY msgflux_deliveries_due ON d.route = r.id AND d.due <= ?3
+		WHERE c.name = ?1 AND NOT c.paused
+		ORDER BY d.due, d.seq`
+
+	takeLease = `
+		UPDATE OR FAIL msgflux_deliveries
+		SET lapses = lapses + (state = ` + leased + `), state = ` + leased + `, token = ?3, due = ?4` + thisDelivery
+
+	selectClaimed = `
+		SELECT ` + messageColumns + `, d.attempts, d.failures, d.lapses
+		FROM msgflux_deliveries d JOIN msgflux_messages m ON m.seq = d.seq
+		WHERE d.seq = ? AND d.consumer = ?`
+)
+
+// Claim implements [store.Store]. With nothing due it takes no lock.
+func (s *Store) Claim(ctx context.Context, req store.ClaimRequest) (store.ClaimResult, error) {
+	var res store.ClaimResult
+	var found bool
+	err := s.db.read(ctx, s.db.readers, func(s *session) {
+		found = slices.ContainsFunc(req.Wants, func(w store.Want) bool { return len(longestDue(s, w, 1)) > 0 })
+	})
+	if err == nil && found {
+		// The sync also covers the completion that let a line move on.
+		err = s.db.write(ctx, synced, func(s *session) {
+			for _, want := range req.Wants {
+				claim(s, req, want, &res)
+			}
+		})
+	}
+	return answer("claim", res, err)
+}
+
+func claim(s *session, req store.ClaimRequest, want store.Want, res *store.ClaimResult) {
+	limit, bytes := min(want.Limit, maxClaim), 0
+	for i, c := range longestDue(s, want, limit+1) {
+		if i == limit || bytes >= want.MaxBytes {
+			res.More = append(res.More, want.Consumer)
+			return
+		}
+		s.exec(takeLease, c.seq, c.consumer, req.Token, s.after(req.Duration))
+		for row := range s.rows(selectClaimed, c.seq, c.consumer) {
+			d := store.Delivery{
+				Lease:   store.Lease{Consumer: want.Consumer, Seq: c.seq, Token: req.Token},
+				Message: scanMessage(row),
+				Counts:  store.Counts{Attempts: row.ColumnInt(8), Failures: row.ColumnInt(9), Lapses: row.ColumnInt(10)},
+			}
+			bytes += len(d.Message.Payload)
+			res.Deliveries = append(res.Deliveries, d)
+		}
+	}
+}
+
+type candidate struct{ due, seq, consumer int64 }
+
+// longestDue merges the first n due deliveries of each wanted type.
+func longestDue(s *session, want store.Want, n int) []candidate {
+	var all []candidate
+	for _, messageType := range want.Types {
+		enough := len(all) + n
+		for row := range s.rows(selectDue, want.Consumer, messageType, s.now) {
+			all = append(all, candidate{row.ColumnInt64(0), row.ColumnInt64(1), row.ColumnInt64(2)})
+			if len(all) >= enough {
+				break
+			}
+		}
+	}
+	slices.SortFunc(all, func(a, b candidate) int { return cmp.Or(cmp.Compare(a.due, b.due), cmp.Compare(a.seq, b.seq)) })
+	return slices.Compact(all) // a type may be listed twice
+}

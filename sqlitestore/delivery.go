@@ -1,0 +1,78 @@
+package sqlitestore
+
+import (
+	"github.com/ncruces/go-sqlite3"
+
+	"github.com/msgflux-go/msgflux/store"
+)
+
+// The values of msgflux_deliveries.state, as SQL. Of the deliveries in one line,
+// the first has a state up to deadFirst and the others are blocked.
+const (
+	pending   = "1"
+	failed    = "2"
+	leased    = "3"
+	deadFirst = "4"
+	dead      = "5"
+	blocked   = "6"
+
+	// isDead is spelled as in the partial index, or SQLite would not use that.
+	isDead = `state IN (` + deadFirst + `, ` + dead + `)`
+)
+
+const (
+	// selectDeliveries is what scanDelivery reads.
+	selectDeliveries = `SELECT seq, consumer, route, ordering, key, attempts, due FROM msgflux_deliveries `
+
+	// thisDelivery takes the first two parameters.
+	thisDelivery = ` WHERE seq = ?1 AND consumer = ?2`
+
+	insertError = `INSERT INTO msgflux_errors (seq, consumer, at, error) VALUES (?, ?, ?, ?)`
+
+	trimErrors = `
+		DELETE FROM msgflux_errors
+		WHERE id IN (SELECT id FROM msgflux_errors` + thisDelivery + ` ORDER BY id DESC LIMIT -1 OFFSET ?3)`
+)
+
+// delivery is what it takes to move a row of msgflux_deliveries on.
+type delivery struct {
+	seq, consumer, route int64
+	order                store.Order
+	key                  string // empty outside a line
+	attempts             int
+	due                  int64 // zero when blocked or dead
+}
+
+func scanDelivery(row *sqlite3.Stmt) delivery {
+	return delivery{
+		seq: row.ColumnInt64(0), consumer: row.ColumnInt64(1), route: row.ColumnInt64(2),
+		order: store.Order(row.ColumnInt(3)), key: row.ColumnText(4),
+		attempts: row.ColumnInt(5), due: row.ColumnInt64(6),
+	}
+}
+
+func findDelivery(s *session, query string, args ...any) (delivery, bool) {
+	for row := range s.rows(query, args...) {
+		return scanDelivery(row), true
+	}
+	return delivery{}, false
+}
+
+// finish ends the delivery and moves its line on.
+func (d delivery) finish(s *session, as store.State) {
+	d.remove(s, as)
+	d.advanceLine(s, s.now)
+}
+
+func (d delivery) remove(s *session, as store.State) {
+	s.exec(`DELETE FROM msgflux_deliveries`+thisDelivery, d.seq, d.consumer)
+	if as != store.Completed || d.attempts > 1 {
+		s.exec(`INSERT INTO msgflux_finished (seq, consumer, state, attempts) VALUES (?, ?, ?, ?)`, d.seq, d.consumer, string(as), d.attempts)
+	}
+}
+
+func (d delivery) recordError(s *session, text string) {
+	s.exec(insertError, d.seq, d.consumer, s.now, text)
+	s.exec(`UPDATE msgflux_deliveries SET last_error = last_insert_rowid()`+thisDelivery, d.seq, d.consumer)
+	s.exec(trimErrors, d.seq, d.consumer, store.KeptErrors)
+}

@@ -1,0 +1,146 @@
+package sqlitestore
+
+import (
+	"context"
+	"slices"
+
+	"github.com/ncruces/go-sqlite3"
+
+	"github.com/msgflux-go/msgflux/store"
+)
+
+const (
+	// A rollback takes the counter back. Starting from the clock keeps the
+	// numbers that it had given out from being used again.
+	reserveSeqs = `UPDATE msgflux_sequence SET last = max(last, ?1) + ?2 RETURNING last - ?2 + 1`
+
+	insertMessage = `
+		INSERT OR FAIL INTO msgflux_messages
+			(seq, stored_at, consumers, id, type, key, nonce, published_at, encoding, headers, payload)
+		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+		ON CONFLICT (id) DO NOTHING`
+
+	// messageColumns is what scanMessage reads.
+	messageColumns = `m.id, m.type, m.key, m.nonce, m.published_at, m.encoding, m.headers, m.payload`
+
+	insertPending = `
+		INSERT OR FAIL INTO msgflux_deliveries (seq, consumer, route, state, due, ordering)
+		VALUES (?, ?, ?, ` + pending + `, ?, 0)`
+
+	insertLeased = `
+		INSERT OR FAIL INTO msgflux_deliveries (seq, consumer, route, state, due, token, ordering)
+		VALUES (?, ?, ?, ` + leased + `, ?, ?, 0)`
+)
+
+// Insert implements [store.Store].
+func (s *Store) Insert(ctx context.Context, req store.InsertRequest) (store.InsertResult, error) {
+	res, err := leaser{s.db}.InsertLeased(ctx, store.LeasedInsertRequest{InsertRequest: req})
+	return res.InsertResult, err
+}
+
+type leaser struct{ db *database }
+
+func (l leaser) InsertLeased(ctx context.Context, req store.LeasedInsertRequest) (store.LeasedInsertResult, error) {
+	var res store.LeasedInsertResult
+	err := l.db.write(ctx, synced, func(s *session) { res = insertOffered(s, req) })
+	return answer("insert", res, err)
+}
+
+func insert(s *session, messages ...store.Message) store.InsertResult {
+	return insertOffered(s, store.LeasedInsertRequest{InsertRequest: store.InsertRequest{Messages: messages}}).InsertResult
+}
+
+func insertOffered(s *session, req store.LeasedInsertRequest) store.LeasedInsertResult {
+	var res store.LeasedInsertResult
+	res.Placements = make([]store.Placement, len(req.Messages))
+	offered, taken := map[string][]int{}, map[string][]int{}
+	for _, offer := range req.Offers {
+		offered[offer.Consumer] = offer.Messages
+	}
+	router := newRouter(s)
+	first := s.integer(reserveSeqs, s.now, len(req.Messages))
+	for i, m := range req.Messages {
+		seq, to := first+int64(i), router.fanOut(m.Type)
+		if len(to.routes) == 0 {
+			res.Placements[i] = store.Placement{Status: store.Unrouted}
+			continue
+		}
+		if !putMessage(s, seq, to.consumers, m) {
+			res.Placements[i] = duplicate(s, m.ID)
+			continue
+		}
+		res.Placements[i] = store.Placement{Status: store.Stored, Seq: seq}
+		for _, r := range to.routes {
+			if _, ok := slices.BinarySearch(offered[r.name], i); ok && !r.paused && !r.linesUp(m.Key) {
+				s.exec(insertLeased, seq, r.consumer, r.id, s.after(req.Duration), req.Token)
+				taken[r.name] = append(taken[r.name], i)
+			} else {
+				router.deliver(r, seq, m.Key)
+			}
+		}
+	}
+	res.Waiting = router.waiting
+	for _, offer := range req.Offers {
+		if indexes := taken[offer.Consumer]; indexes != nil {
+			res.Leased = append(res.Leased, store.Offer{Consumer: offer.Consumer, Messages: indexes})
+		}
+	}
+	return res
+}
+
+// putMessage reports false if the id is taken.
+func putMessage(s *session, seq int64, consumers string, m store.Message) bool {
+	return s.exec(insertMessage, seq, s.now, consumers, m.ID, m.Type, optional(m.Key), m.Nonce,
+		m.PublishedAt.UnixMicro(), int(m.Encoding), m.Headers, m.Payload) == 1
+}
+
+func scanMessage(row *sqlite3.Stmt) store.Message {
+	return store.Message{
+		ID:          row.ColumnText(0),
+		Type:        row.ColumnText(1),
+		Key:         row.ColumnText(2),
+		Nonce:       row.ColumnInt64(3),
+		PublishedAt: timeAt(row.ColumnInt64(4)),
+		Encoding:    uint8(row.ColumnInt(5)),
+		Headers:     row.ColumnBlob(6, nil),
+		Payload:     row.ColumnBlob(7, nil),
+	}
+}
+
+// duplicate describes the holder of an id.
+func duplicate(s *session, id string) store.Placement {
+	p := store.Placement{Status: store.Duplicate}
+	for row := range s.rows(`SELECT max(seq, 0), type, nonce FROM msgflux_messages WHERE id = ?`, id) {
+		p.Seq, p.HolderType, p.HolderNonce = row.ColumnInt64(0), row.ColumnText(1), row.ColumnInt64(2)
+	}
+	return p
+}
+
+// router makes the unleased deliveries of one call.
+type router struct {
+	s       *session
+	types   map[string]fanOut
+	waiting []string
+}
+
+func newRouter(s *session) *router { return &router{s: s, types: map[string]fanOut{}} }
+
+func (r *router) fanOut(messageType string) fanOut {
+	f, ok := r.types[messageType]
+	if !ok {
+		f = loadFanOut(r.s, messageType)
+		r.types[messageType] = f
+	}
+	return f
+}
+
+func (r *router) deliver(to route, seq int64, key string) {
+	if to.linesUp(key) {
+		joinLine(r.s, to, seq, key)
+	} else {
+		r.s.exec(insertPending, seq, to.consumer, to.id, r.s.now)
+	}
+	if !slices.Contains(r.waiting, to.name) {
+		r.waiting = append(r.waiting, to.name)
+	}
+}

@@ -1,0 +1,194 @@
+package sqlitestore_test
+
+import (
+	"bytes"
+	"database/sql"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"testing"
+
+	"github.com/msgflux-go/msgflux/sqlitestore"
+	"github.com/msgflux-go/msgflux/store"
+)
+
+func TestOrdinaryPaths(t *testing.T) {
+	names := []string{"bus.db", "my bus.db", "café/données.db", "a#b.db", "100%.db", "a%20b.db", "a&b=c+d;e'.db", "../up.db"}
+	if runtime.GOOS != "windows" {
+		names = append(names, "what?mode=ro", "a:b.db")
+	}
+	for _, name := range names {
+		dir := filepath.Join(t.TempDir(), "work #1")
+		path := filepath.Join(dir, name)
+		check(t, errors.Join(os.MkdirAll(dir, 0o700), os.MkdirAll(filepath.Dir(path), 0o700)))
+		t.Chdir(dir)
+		st := open(t, name)
+		t.Chdir(t.TempDir()) // connections opened from now on must find the same file
+		subscribe(t, st)
+		publish(t, st, "m")
+		check(t, st.Close())
+
+		if _, err := os.Stat(path); err != nil {
+			t.Errorf("%q: %v", name, err)
+		}
+		if got := claim(t, open(t, path), 1); len(got) != 1 {
+			t.Errorf("%q: %d messages after reopening, want 1", name, len(got))
+		}
+	}
+}
+
+func TestOpenRefusesAndChangesNothing(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	notes, foreign := filepath.Join(dir, "notes.txt"), filepath.Join(dir, "app.db")
+	check(t, os.WriteFile(notes, bytes.Repeat([]byte("not a database\n"), 100), 0o600))
+	runScript(t, foreign, `CREATE TABLE orders (id)`)
+	rollbackMode := filepath.Join(dir, "rollback.db")
+	runScript(t, rollbackMode, sqlitestore.MigrationSQL()+`PRAGMA journal_mode = DELETE`)
+	before := folderContent(t, dir)
+
+	manual := []sqlitestore.Option{sqlitestore.WithoutAutoMigrate()}
+	for _, tc := range []struct {
+		path string
+		opts []sqlitestore.Option
+		want string
+	}{
+		{"", nil, "empty"},
+		{":memory:", nil, "memstore"},
+		{"file:bus.db?mode=rwc", nil, "not a URI"},
+		{"postgres://user:secret@host/db", nil, "not a URI"},
+		{dir, nil, "unable to open"},
+		{filepath.Join(dir, "missing", "bus.db"), nil, "missing"},
+		{filepath.Join(dir, "a\x00b"), nil, "invalid argument"},
+		{notes, nil, "not a database"},
+		{notes, manual, "not a database"},
+		{filepath.Join(dir, "typo.db"), manual, "msgflux migrate"},
+		{foreign, manual, "msgflux migrate"},
+		{rollbackMode, manual, "msgflux migrate"},
+	} {
+		_, err := sqlitestore.Open(t.Context(), tc.path, tc.opts...)
+		text := fmt.Sprint(err)
+		if !strings.HasPrefix(text, "sqlitestore: ") || !strings.Contains(text, tc.want) || strings.Contains(text, "secret") {
+			t.Errorf("%q: got %v, want an error with %q", tc.path, err, tc.want)
+		}
+	}
+	if folderContent(t, dir) != before {
+		t.Error("a refused Open made or changed a file")
+	}
+}
+
+func TestMigrationSQL(t *testing.T) {
+	t.Parallel()
+	path := filepath.Join(t.TempDir(), "bus.db")
+	runScript(t, path, sqlitestore.MigrationSQL())
+	st := open(t, path, sqlitestore.WithoutAutoMigrate())
+	subscribe(t, st)
+	publish(t, st, "m")
+	const schema = `SELECT group_concat(sql) FROM sqlite_schema`
+	if value(t, st.DB(), schema) != value(t, newStore(t).DB(), schema) {
+		t.Error("the script and Open make different schemas")
+	}
+}
+
+func TestTheFileIsSharedWithTheApplication(t *testing.T) {
+	t.Parallel()
+	path := filepath.Join(t.TempDir(), "app.db")
+	runScript(t, path, `PRAGMA user_version = 7; CREATE TABLE orders (id); INSERT INTO orders VALUES (8812)`)
+	db := open(t, path).DB()
+	for query, want := range map[string]string{
+		`PRAGMA user_version`:   "7",
+		`PRAGMA journal_mode`:   "wal",
+		`PRAGMA synchronous`:    "2",
+		`SELECT id FROM orders`: "8812",
+		`SELECT group_concat(name) FROM sqlite_schema WHERE name NOT GLOB '*msgflux_*'`: "orders",
+	} {
+		if got := value(t, db, query); got != want {
+			t.Errorf("%s: got %s, want %s", query, got, want)
+		}
+	}
+}
+
+func TestANewerSchemaStillWorks(t *testing.T) {
+	t.Parallel()
+	path := filepath.Join(t.TempDir(), "bus.db")
+	runScript(t, path, sqlitestore.MigrationSQL()+`INSERT INTO msgflux_migrations (version) VALUES (999);`)
+	runScript(t, path, value(t, open(t, path).DB(), `
+		SELECT group_concat('ALTER TABLE ' || name || ' ADD COLUMN later INTEGER NOT NULL DEFAULT 0', ';')
+		FROM sqlite_schema WHERE type = 'table'`))
+	st := open(t, path)
+	subscribe(t, st)
+	publish(t, st, "m")
+	settle(t, st, store.Complete, 2, claim(t, st, 1))
+	check(t, st.Capabilities().Wakeups.Notify(t.Context(), []string{consumer}))
+	check(t, st.Capabilities().Admin.Announce(t.Context(), store.AnnounceRequest{Process: "p", Serves: subscriptions}))
+	if got := value(t, st.DB(), `SELECT max(version) FROM msgflux_migrations`); got != "999" {
+		t.Errorf("the version is now %s", got)
+	}
+}
+
+func TestSixteenProcessesStartOnANewFile(t *testing.T) {
+	const pathVariable = "SQLITESTORE_TEST_FILE"
+	if path := os.Getenv(pathVariable); path != "" {
+		fmt.Println()
+		_, _ = io.Copy(io.Discard, os.Stdin) // the starting signal
+		st := open(t, path)
+		subscribe(t, st)
+		publish(t, st, fmt.Sprint(os.Getpid()))
+		return
+	}
+	t.Parallel()
+	path := filepath.Join(t.TempDir(), "bus.db")
+	signal, start, err := os.Pipe()
+	check(t, err)
+	defer signal.Close()
+	children := map[*exec.Cmd]io.Reader{}
+	for range 16 {
+		child := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$")
+		child.Env, child.Stdin = append(os.Environ(), pathVariable+"="+path, "GORACE=atexit_sleep_ms=0"), signal
+		children[child], err = child.StdoutPipe()
+		check(t, err)
+		check(t, child.Start())
+		_, err = children[child].Read(make([]byte, 1))
+		check(t, err)
+	}
+	check(t, start.Close())
+	for child, output := range children {
+		text, _ := io.ReadAll(output)
+		if err := child.Wait(); err != nil {
+			t.Errorf("%v\n%s", err, text)
+		}
+	}
+	if got := claim(t, open(t, path), 100); len(got) != 16 {
+		t.Errorf("%d messages, want one from each process", len(got))
+	}
+}
+
+// runScript uses the bare driver, as a migration tool would.
+func runScript(t *testing.T, path, script string) {
+	t.Helper()
+	db, err := sql.Open("sqlite3", path)
+	check(t, err)
+	_, err = db.Exec(script)
+	check(t, errors.Join(err, db.Close()))
+}
+
+func folderContent(t *testing.T, dir string) string {
+	t.Helper()
+	var all strings.Builder
+	check(t, filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
+		all.WriteString(path)
+		if err != nil || entry.IsDir() {
+			return err
+		}
+		content, err := os.ReadFile(path)
+		all.Write(content)
+		return err
+	}))
+	return all.String()
+}

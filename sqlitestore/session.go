@@ -1,0 +1,159 @@
+package sqlitestore
+
+import (
+	"context"
+	"errors"
+	"iter"
+	"time"
+
+	"github.com/ncruces/go-sqlite3"
+)
+
+// session runs the statements of one call. Its first error sticks: later
+// statements do nothing and find nothing, and the transaction is rolled back, so
+// the code between reads as a list of steps.
+type session struct {
+	ctx  context.Context
+	conn *conn
+	// now is the store's clock, read once the transaction has begun.
+	now int64
+	err error
+}
+
+// transact runs work in a transaction of the session's own.
+func (s *session) transact(begin string, work func(*session)) {
+	s.run(begin, work, `COMMIT`, `ROLLBACK`)
+}
+
+// nest runs work inside the open transaction, whole or not at all.
+func (s *session) nest(work func(*session)) {
+	s.run(`SAVEPOINT msgflux`, work, `RELEASE msgflux`, `ROLLBACK TO msgflux; RELEASE msgflux`)
+}
+
+func (s *session) run(begin string, work func(*session), end, undo string) {
+	if s.exec(begin); s.err != nil {
+		return
+	}
+	s.now = time.Now().UnixMicro()
+	work(s)
+	s.exec(end)
+	// After some errors SQLite has rolled back already.
+	if raw := s.conn.Raw(); s.err != nil && !raw.GetAutocommit() {
+		defer raw.SetInterrupt(raw.SetInterrupt(context.Background()))
+		s.err = errors.Join(s.err, raw.Exec(undo))
+	}
+}
+
+// after is the time that lies d from now.
+func (s *session) after(d time.Duration) int64 { return s.now + d.Microseconds() }
+
+// script runs statements that are not worth keeping prepared.
+func (s *session) script(statements string) {
+	if s.err == nil {
+		s.err = s.conn.Raw().Exec(statements)
+	}
+}
+
+// exec runs a statement and returns the number of rows that it changed.
+func (s *session) exec(query string, args ...any) int {
+	statement := s.bind(query, args)
+	if statement == nil {
+		return 0
+	}
+	if s.err = statement.Exec(); s.err != nil {
+		return 0
+	}
+	return int(s.conn.Raw().Changes())
+}
+
+// rows runs a query. The loop's body must not run the same query, nor change
+// rows that it has yet to reach.
+func (s *session) rows(query string, args ...any) iter.Seq[*sqlite3.Stmt] {
+	statement := s.bind(query, args)
+	return func(yield func(*sqlite3.Stmt) bool) {
+		if statement == nil {
+			return
+		}
+		for s.err == nil && statement.Step() && yield(statement) {
+			continue
+		}
+		s.fail(statement.Err())
+		s.fail(statement.Reset())
+	}
+}
+
+func (s *session) exists(query string, args ...any) bool {
+	for range s.rows(query, args...) {
+		return true
+	}
+	return false
+}
+
+// integer returns a query's first value, or zero for none or NULL.
+func (s *session) integer(query string, args ...any) int64 {
+	for row := range s.rows(query, args...) {
+		return row.ColumnInt64(0)
+	}
+	return 0
+}
+
+func (s *session) fail(err error) {
+	if s.err == nil {
+		s.err = err
+	}
+}
+
+// optional is text that is stored as NULL when empty.
+type optional string
+
+// bind returns the connection's prepared form of query, or nil after an error.
+func (s *session) bind(query string, args []any) *sqlite3.Stmt {
+	if s.fail(s.ctx.Err()); s.err != nil {
+		return nil
+	}
+	statement := s.conn.statements[query]
+	if statement == nil {
+		if statement, _, s.err = s.conn.Raw().PrepareFlags(query, sqlite3.PREPARE_PERSISTENT); s.err != nil {
+			return nil
+		}
+		s.conn.statements[query] = statement
+	}
+	for i, arg := range args {
+		if s.err = bindValue(statement, i+1, arg); s.err != nil {
+			return nil
+		}
+	}
+	return statement
+}
+
+func bindValue(statement *sqlite3.Stmt, param int, arg any) error {
+	switch v := arg.(type) {
+	case int64:
+		return statement.BindInt64(param, v)
+	case int:
+		return statement.BindInt(param, v)
+	case bool:
+		return statement.BindBool(param, v)
+	case string:
+		return statement.BindText(param, v)
+	case []byte:
+		return statement.BindBlob(param, v)
+	case optional:
+		if v == "" {
+			return statement.BindNull(param)
+		}
+		return statement.BindText(param, string(v))
+	}
+	return sqlite3.MISMATCH
+}
+
+func timeAt(micros int64) time.Time { return time.UnixMicro(micros).UTC() }
+
+// collect reads every row of a query with scan.
+func collect[T any](rows iter.Seq[*sqlite3.Stmt], scan func(*sqlite3.Stmt) T) []T {
+	var all []T
+	for row := range rows {
+		all = append(all, scan(row))
+	}
+	return all
+}

@@ -1,0 +1,90 @@
+package sqlitestore
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/msgflux-go/msgflux/store"
+)
+
+const (
+	// thisLease is the fence. It takes the first three parameters.
+	thisLease = thisDelivery + ` AND token = ?3`
+
+	renewLease = `UPDATE OR FAIL msgflux_deliveries SET due = ?4` + thisLease
+
+	// deleteUnlined is the whole of a first-try success outside a line.
+	deleteUnlined = `DELETE FROM msgflux_deliveries` + thisLease + ` AND key IS NULL`
+
+	setCounts = `UPDATE msgflux_deliveries SET attempts = ?3, failures = ?4, lapses = ?5` + thisDelivery
+
+	endLease     = `UPDATE msgflux_deliveries SET token = NULL, `
+	failLease    = endLease + `due = ?3, state = ` + failed + thisDelivery
+	releaseLease = endLease + `due = ?3, state = ` + pending + thisDelivery
+	buryLease    = endLease + `due = NULL, state = iif(?3, ` + deadFirst + `, ` + dead + `)` + thisDelivery
+)
+
+// Renew implements [store.Store].
+func (s *Store) Renew(ctx context.Context, req store.RenewRequest) (store.FencedResult, error) {
+	var res store.FencedResult
+	err := s.db.write(ctx, unsynced, func(s *session) {
+		ids := consumerIDs{}
+		for _, l := range req.Leases {
+			if s.exec(renewLease, l.Seq, ids.of(s, l.Consumer), l.Token, s.after(req.Duration)) == 0 {
+				res.Stale = append(res.Stale, l)
+			}
+		}
+	})
+	return answer("renew", res, err)
+}
+
+// Settle implements [store.Store].
+func (s *Store) Settle(ctx context.Context, req store.SettleRequest) (store.FencedResult, error) {
+	var res store.FencedResult
+	err := s.db.write(ctx, unsynced, func(s *session) {
+		ids := consumerIDs{}
+		for _, o := range req.Outcomes {
+			if !settle(s, ids.of(s, o.Lease.Consumer), o) {
+				res.Stale = append(res.Stale, o.Lease)
+			}
+		}
+	})
+	return answer("settle", res, err)
+}
+
+// settle reports false if the lease is not current.
+func settle(s *session, consumer int64, o store.Outcome) bool {
+	seq, token := o.Lease.Seq, o.Lease.Token
+	if o.Action == store.Complete && o.Counts.Attempts <= 1 && s.exec(deleteUnlined, seq, consumer, token) == 1 {
+		return true
+	}
+	d, current := findDelivery(s, selectDeliveries+thisLease, seq, consumer, token)
+	if !current {
+		return false
+	}
+	d.attempts = o.Counts.Attempts
+	if o.Action == store.Complete {
+		d.finish(s, store.Completed)
+		return true
+	}
+	s.exec(setCounts, seq, consumer, o.Counts.Attempts, o.Counts.Failures, o.Counts.Lapses)
+	switch o.Action {
+	case store.Keep:
+		return true
+	case store.Release:
+		s.exec(releaseLease, seq, consumer, s.now)
+	case store.Fail:
+		d.recordError(s, o.Error)
+		s.exec(failLease, seq, consumer, s.after(o.Delay))
+	case store.Bury:
+		d.recordError(s, o.Error)
+		s.exec(buryLease, seq, consumer, d.order == store.Ordered)
+	default:
+		s.fail(fmt.Errorf("%w: unknown action %d", store.ErrRejected, o.Action))
+	}
+	if d.outdated(s) {
+		d.remove(s, store.Superseded)
+	}
+	d.advanceLine(s, s.now)
+	return true
+}

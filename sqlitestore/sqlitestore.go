@@ -1,0 +1,123 @@
+// Package sqlitestore keeps a bus's durable messages in a SQLite file, with no
+// server and no cgo. Any number of processes on one host may share the file, and
+// the application may keep its own tables in it.
+//
+// The file is in WAL mode, so it must be on a local disk. A publish returns once
+// it has been synced. SQLite has one writer at a time: while a transaction of
+// the application's is open, every write of the bus waits.
+package sqlitestore
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/msgflux-go/msgflux/store"
+)
+
+// Store is a [store.Store] with every capability. It is safe for concurrent use.
+type Store struct {
+	db *database
+}
+
+var _ store.Store = (*Store)(nil)
+
+// Option changes how [Open] works.
+type Option func(*config)
+
+type config struct {
+	manualMigration bool
+}
+
+// WithoutAutoMigrate makes [Open] fail, and change nothing, unless the file
+// exists and its tables are current. `msgflux migrate` or [MigrationSQL] makes
+// them so.
+func WithoutAutoMigrate() Option {
+	return func(c *config) { c.manualMigration = true }
+}
+
+// Open opens the database at path, which is a file's path and not a URI. It
+// creates the file, but not its folder, and creates or updates the tables; many
+// processes may do so at once. With current tables it writes nothing and waits
+// for no writer. ctx bounds the opening only.
+func Open(ctx context.Context, path string, opts ...Option) (*Store, error) {
+	var cfg config
+	for _, opt := range opts {
+		opt(&cfg)
+	}
+	if strings.HasPrefix(path, "file:") || strings.Contains(path, "://") {
+		// It is not quoted, since it may hold a password.
+		return nil, errors.New("sqlitestore: open: give a file's path, not a URI")
+	}
+	db, err := open(ctx, path, cfg)
+	if err != nil {
+		return nil, fmt.Errorf("sqlitestore: open %q: %w", path, err)
+	}
+	return &Store{db}, nil
+}
+
+func open(ctx context.Context, path string, cfg config) (*database, error) {
+	switch {
+	case strings.TrimSpace(path) == "":
+		return nil, errors.New("the path is empty")
+	case path == ":memory:":
+		return nil, errors.New("the store needs a file; memstore keeps messages in memory")
+	}
+	// Later connections must find the same file after a change of directory.
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return nil, err
+	}
+	switch _, err := os.Stat(path); {
+	case err == nil:
+	case !errors.Is(err, os.ErrNotExist):
+		return nil, err
+	case cfg.manualMigration:
+		return nil, fmt.Errorf("%w: check the path, or create it with `msgflux migrate`", os.ErrNotExist)
+	}
+	uri := "file:" + (&url.URL{Path: filepath.ToSlash(path)}).EscapedPath()
+	if !cfg.manualMigration {
+		if err := createInWALMode(ctx, uri); err != nil {
+			return nil, err
+		}
+	}
+	db, err := newDatabase(uri)
+	if err != nil {
+		return nil, err
+	}
+	if err := migrate(ctx, db, cfg); err != nil {
+		return nil, errors.Join(err, db.close())
+	}
+	return db, nil
+}
+
+// Close closes the store's connections and [Store.DB]. Calls that are waiting to
+// write fail, and Close waits for those that are at work. Shut the bus down
+// first. A repeat is harmless.
+func (s *Store) Close() error { return named("close", s.db.close()) }
+
+// DB returns a pool on the same file for the application's own tables and
+// transactions. The store makes no use of it, so the application may limit it or
+// hold its connections.
+//
+// Its commits are synced. A transaction that is not read-only is the file's one
+// writer from its start to its end, and waits for its turn for up to a minute.
+func (s *Store) DB() *sql.DB { return s.db.application }
+
+// Capabilities implements [store.Store].
+func (s *Store) Capabilities() store.Capabilities {
+	return store.Capabilities{
+		Scheduler:    scheduler{scheduleWriter{s.db}, s.db},
+		Leaser:       leaser{s.db},
+		Wakeups:      wakeups{s.db},
+		Transactions: transactions{s.db},
+		Keys:         keys{s.db},
+		Periodic:     periodic{s.db},
+		Admin:        admin{s.db},
+	}
+}
