@@ -22,14 +22,17 @@ const (
 		WHERE c.name = ?1 AND NOT c.paused
 		ORDER BY d.due, d.seq`
 
-	takeLease = `
-		UPDATE OR FAIL msgflux_deliveries
-		SET lapses = lapses + (state = ` + leased + `), state = ` + leased + `, token = ?3, due = ?4` + thisDelivery
+	claimedRun = ` WHERE d.seq BETWEEN ?1 AND ?2 AND d.consumer = ?3`
+	newLapses  = `d.lapses + (d.state = ` + leased + `)`
 
-	selectClaimed = `
-		SELECT ` + messageColumns + `, d.attempts, d.failures, d.lapses
-		FROM msgflux_deliveries d JOIN msgflux_messages m ON m.seq = d.seq
-		WHERE d.seq = ? AND d.consumer = ?`
+	selectRun = `
+		SELECT ` + messageColumns + `, d.seq, d.attempts, d.failures, ` + newLapses + `
+		FROM msgflux_deliveries d CROSS JOIN msgflux_messages m ON m.seq = d.seq` + claimedRun + `
+		ORDER BY d.seq`
+
+	leaseRun = `
+		UPDATE OR FAIL msgflux_deliveries AS d
+		SET lapses = ` + newLapses + `, state = ` + leased + `, token = ?4, due = ?5` + claimedRun
 )
 
 // Claim implements [store.Store]. With nothing due it takes no lock.
@@ -51,22 +54,30 @@ func (s *Store) Claim(ctx context.Context, req store.ClaimRequest) (store.ClaimR
 }
 
 func claim(s *session, req store.ClaimRequest, want store.Want, res *store.ClaimResult) {
-	limit, bytes := min(want.Limit, maxClaim), 0
-	for i, c := range longestDue(s, want, limit+1) {
-		if i == limit || bytes >= want.MaxBytes {
-			res.More = append(res.More, want.Consumer)
-			return
-		}
-		s.exec(takeLease, c.seq, c.consumer, req.Token, s.after(req.Duration))
-		for row := range s.rows(selectClaimed, c.seq, c.consumer) {
+	limit := min(want.Limit, maxClaim)
+	due := longestDue(s, want, limit+1)
+	taken, bytes := 0, 0
+	for run := range runs(due[:min(len(due), limit)], func(a, b candidate) bool { return b.seq == a.seq+1 }) {
+		first, last, consumer := run[0].seq, run[0].seq, run[0].consumer
+		for row := range s.rows(selectRun, first, run[len(run)-1].seq, consumer) {
+			last = row.ColumnInt64(8)
 			d := store.Delivery{
-				Lease:   store.Lease{Consumer: want.Consumer, Seq: c.seq, Token: req.Token},
+				Lease:   store.Lease{Consumer: want.Consumer, Seq: last, Token: req.Token},
 				Message: scanMessage(row),
-				Counts:  store.Counts{Attempts: row.ColumnInt(8), Failures: row.ColumnInt(9), Lapses: row.ColumnInt(10)},
+				Counts:  store.Counts{Attempts: row.ColumnInt(9), Failures: row.ColumnInt(10), Lapses: row.ColumnInt(11)},
 			}
-			bytes += len(d.Message.Payload)
 			res.Deliveries = append(res.Deliveries, d)
+			if bytes += len(d.Message.Payload); bytes >= want.MaxBytes {
+				break
+			}
 		}
+		taken += s.exec(leaseRun, first, last, consumer, req.Token, s.after(req.Duration))
+		if bytes >= want.MaxBytes {
+			break
+		}
+	}
+	if taken < len(due) {
+		res.More = append(res.More, want.Consumer)
 	}
 }
 

@@ -31,6 +31,8 @@ type conn struct {
 type connector struct {
 	driver.Connector
 	db *database
+	// own is set for the store's pools, and not for the application's.
+	own bool
 }
 
 func (c connector) Connect(ctx context.Context) (driver.Conn, error) {
@@ -39,7 +41,9 @@ func (c connector) Connect(ctx context.Context) (driver.Conn, error) {
 		return nil, err
 	}
 	wrapped := &conn{driverConn: inner.(driverConn), db: c.db, statements: map[string]*sqlite3.Stmt{}, durability: synced}
-	if err := wrapped.Raw().BusyHandler(wrapped.awaitLock); err != nil {
+	// Without stable plans, SQLite prepares some statements anew for each binding.
+	_, err = wrapped.Raw().Config(sqlite3.DBCONFIG_ENABLE_QPSG, c.own)
+	if err = errors.Join(err, wrapped.Raw().BusyHandler(wrapped.awaitLock)); err != nil {
 		return nil, errors.Join(err, inner.Close())
 	}
 	return wrapped, nil

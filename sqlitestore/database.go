@@ -53,13 +53,13 @@ func newDatabase(uri string) (*database, error) {
 	db.gate = newGate(db.closed)
 	db.receipts.issuer = rand.Int64()
 	pool := func(size int) *sql.DB {
-		p := sql.OpenDB(connector{base, db})
+		p := sql.OpenDB(connector{Connector: base, db: db, own: true})
 		p.SetMaxOpenConns(size)
 		p.SetMaxIdleConns(size)
 		return p
 	}
 	db.writer, db.readers, db.reports = pool(1), pool(4), pool(2)
-	db.application = sql.OpenDB(connector{base, db})
+	db.application = sql.OpenDB(connector{Connector: base, db: db})
 	db.close = sync.OnceValue(func() error {
 		close(db.closed)
 		db.calls.Lock()

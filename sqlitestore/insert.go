@@ -22,14 +22,6 @@ const (
 
 	// messageColumns is what scanMessage reads.
 	messageColumns = `m.id, m.type, m.key, m.nonce, m.published_at, m.encoding, m.headers, m.payload`
-
-	insertPending = `
-		INSERT OR FAIL INTO msgflux_deliveries (seq, consumer, route, state, due, ordering)
-		VALUES (?, ?, ?, ` + pending + `, ?, 0)`
-
-	insertLeased = `
-		INSERT OR FAIL INTO msgflux_deliveries (seq, consumer, route, state, due, token, ordering)
-		VALUES (?, ?, ?, ` + leased + `, ?, ?, 0)`
 )
 
 // Insert implements [store.Store].
@@ -72,14 +64,14 @@ func insertOffered(s *session, req store.LeasedInsertRequest) store.LeasedInsert
 		res.Placements[i] = store.Placement{Status: store.Stored, Seq: seq}
 		for _, r := range to.routes {
 			if _, ok := slices.BinarySearch(offered[r.name], i); ok && !r.paused && !r.linesUp(m.Key) {
-				s.exec(insertLeased, seq, r.consumer, r.id, s.after(req.Duration), req.Token)
+				router.lease(r, seq, req.Token, req.Duration)
 				taken[r.name] = append(taken[r.name], i)
 			} else {
 				router.deliver(r, seq, m.Key)
 			}
 		}
 	}
-	res.Waiting = router.waiting
+	res.Waiting = router.finish()
 	for _, offer := range req.Offers {
 		if indexes := taken[offer.Consumer]; indexes != nil {
 			res.Leased = append(res.Leased, store.Offer{Consumer: offer.Consumer, Messages: indexes})
@@ -114,33 +106,4 @@ func duplicate(s *session, id string) store.Placement {
 		p.Seq, p.HolderType, p.HolderNonce = row.ColumnInt64(0), row.ColumnText(1), row.ColumnInt64(2)
 	}
 	return p
-}
-
-// router makes the unleased deliveries of one call.
-type router struct {
-	s       *session
-	types   map[string]fanOut
-	waiting []string
-}
-
-func newRouter(s *session) *router { return &router{s: s, types: map[string]fanOut{}} }
-
-func (r *router) fanOut(messageType string) fanOut {
-	f, ok := r.types[messageType]
-	if !ok {
-		f = loadFanOut(r.s, messageType)
-		r.types[messageType] = f
-	}
-	return f
-}
-
-func (r *router) deliver(to route, seq int64, key string) {
-	if to.linesUp(key) {
-		joinLine(r.s, to, seq, key)
-	} else {
-		r.s.exec(insertPending, seq, to.consumer, to.id, r.s.now)
-	}
-	if !slices.Contains(r.waiting, to.name) {
-		r.waiting = append(r.waiting, to.name)
-	}
 }

@@ -90,7 +90,7 @@ func promote(s *session, limit int) store.PromoteResult {
 			router.deliver(r, seq, m.Key)
 		}
 	}
-	return store.PromoteResult{Promoted: len(due), Waiting: router.waiting, Next: untilNextSchedule(s)}
+	return store.PromoteResult{Promoted: len(due), Waiting: router.finish(), Next: untilNextSchedule(s)}
 }
 
 func untilNextSchedule(s *session) time.Duration {

@@ -1,8 +1,10 @@
 package sqlitestore
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/msgflux-go/msgflux/store"
 )
@@ -13,8 +15,8 @@ const (
 
 	renewLease = `UPDATE OR FAIL msgflux_deliveries SET due = ?4` + thisLease
 
-	// deleteUnlined is the whole of a first-try success outside a line.
-	deleteUnlined = `DELETE FROM msgflux_deliveries` + thisLease + ` AND key IS NULL`
+	// heldUnlined is the fence for a run of deliveries outside any line.
+	heldUnlined = ` FROM msgflux_deliveries WHERE seq BETWEEN ?1 AND ?2 AND consumer = ?3 AND token = ?4 AND key IS NULL`
 
 	setCounts = `UPDATE msgflux_deliveries SET attempts = ?3, failures = ?4, lapses = ?5` + thisDelivery
 
@@ -40,24 +42,49 @@ func (s *Store) Renew(ctx context.Context, req store.RenewRequest) (store.Fenced
 
 // Settle implements [store.Store].
 func (s *Store) Settle(ctx context.Context, req store.SettleRequest) (store.FencedResult, error) {
+	outcomes := slices.Clone(req.Outcomes)
+	slices.SortFunc(outcomes, func(a, b store.Outcome) int {
+		return cmp.Or(cmp.Compare(a.Lease.Consumer, b.Lease.Consumer), cmp.Compare(a.Lease.Seq, b.Lease.Seq))
+	})
 	var res store.FencedResult
 	err := s.db.write(ctx, unsynced, func(s *session) {
 		ids := consumerIDs{}
-		for _, o := range req.Outcomes {
-			if !settle(s, ids.of(s, o.Lease.Consumer), o) {
-				res.Stale = append(res.Stale, o.Lease)
+		for run := range runs(outcomes, succeededTogether) {
+			consumer := ids.of(s, run[0].Lease.Consumer)
+			if completeRun(s, consumer, run) {
+				continue
+			}
+			for _, o := range run {
+				if !settle(s, consumer, o) {
+					res.Stale = append(res.Stale, o.Lease)
+				}
 			}
 		}
 	})
 	return answer("settle", res, err)
 }
 
+func succeededAtOnce(o store.Outcome) bool {
+	return o.Action == store.Complete && o.Counts.Attempts <= 1
+}
+
+func succeededTogether(a, b store.Outcome) bool {
+	a.Lease.Seq++
+	return a.Lease == b.Lease && succeededAtOnce(a) && succeededAtOnce(b)
+}
+
+// completeRun is the usual case: first-try successes, all current and outside any
+// line, of which nothing is kept. In any other it does nothing and reports false.
+func completeRun(s *session, consumer int64, run []store.Outcome) bool {
+	first, last, token := run[0].Lease.Seq, run[len(run)-1].Lease.Seq, run[0].Lease.Token
+	return succeededAtOnce(run[0]) &&
+		(len(run) == 1 || s.integer(`SELECT count(*)`+heldUnlined, first, last, consumer, token) == int64(len(run))) &&
+		s.exec(`DELETE`+heldUnlined, first, last, consumer, token) > 0
+}
+
 // settle reports false if the lease is not current.
 func settle(s *session, consumer int64, o store.Outcome) bool {
 	seq, token := o.Lease.Seq, o.Lease.Token
-	if o.Action == store.Complete && o.Counts.Attempts <= 1 && s.exec(deleteUnlined, seq, consumer, token) == 1 {
-		return true
-	}
 	d, current := findDelivery(s, selectDeliveries+thisLease, seq, consumer, token)
 	if !current {
 		return false
