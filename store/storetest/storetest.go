@@ -1,0 +1,92 @@
+// Package storetest checks a [store.Store] against the rules of its contract.
+//
+// Each rule is a subtest, such as Settle/Fencing, whose failure states the rule
+// and what the store did instead. The cases of a capability that the store lacks
+// are skipped.
+//
+// The suite runs in real time, in parallel, and gives up on a case after a
+// minute. It expects the store's clock to tick at least every millisecond and to
+// be within a few seconds of the test's. It cannot cut the power, so durability
+// is left for the store's author to show.
+package storetest
+
+import (
+	"testing"
+
+	"github.com/msgflux-go/msgflux/store"
+)
+
+// Harness tells [Run] how to reach the store under test. Its functions are
+// called from parallel tests.
+type Harness struct {
+	// New returns an empty store that shares nothing with any other. It is called
+	// once for each case, and cleans up through t.Cleanup.
+	New func(t *testing.T) store.Store
+
+	// Begin starts a transaction on a store that New returned, as an application
+	// would. It is needed if the store has [store.Transactions]. A case has up to
+	// two open at once, and calls the store meanwhile.
+	Begin func(t *testing.T, s store.Store) Tx
+
+	// SingleWriter is set if an open transaction blocks all other writers, as in
+	// SQLite. The suite then does not expect writes to get past one.
+	SingleWriter bool
+}
+
+// Tx is an open transaction of the application's.
+type Tx struct {
+	// Tx is what the application would pass to the bus.
+	Tx store.Tx
+	// The suite ends each transaction with one call to one of these.
+	Commit, Rollback func() error
+	// Exec runs a SAVEPOINT, ROLLBACK TO SAVEPOINT or RELEASE SAVEPOINT statement.
+	// It is nil if the database has none.
+	Exec func(sql string) error
+}
+
+// rule is one case of the suite.
+type rule struct {
+	name  string
+	text  string // shown when the case fails
+	check func(*probe)
+}
+
+// Run checks every rule, and returns when all cases have ended.
+func Run(t *testing.T, h Harness) {
+	t.Helper()
+	if h.New == nil {
+		t.Fatal("storetest: Harness.New is nil; it must return an empty store")
+	}
+	for _, group := range []struct {
+		name  string
+		rules []rule
+	}{
+		{"General", generalRules},
+		{"Subscribe", subscribeRules},
+		{"Insert", insertRules},
+		{"Claim", claimRules},
+		{"Renew", renewRules},
+		{"Settle", settleRules},
+		{"Purge", purgeRules},
+		{"Scheduler", schedulerRules},
+		{"Leaser", leaserRules},
+		{"Wakeups", wakeupRules},
+		{"Transactions", transactionRules},
+		{"CompleteInTx", completeRules},
+		{"Keys", keyRules},
+		{"LatestOnly", latestRules},
+		{"Periodic", periodicRules},
+		{"Admin", adminRules},
+		{"DeadLetters", deadLetterRules},
+		{"Model", modelRules},
+	} {
+		t.Run(group.name, func(t *testing.T) {
+			for _, r := range group.rules {
+				t.Run(r.name, func(t *testing.T) {
+					t.Parallel()
+					runCase(t, h, r)
+				})
+			}
+		})
+	}
+}
