@@ -41,8 +41,8 @@ type TxWriter interface {
 	// transactions that complete one delivery, at most one commits. After that
 	// commit the lease is stale to Settle and the delivery is never claimed.
 	//
-	// The bus always follows Complete with a [Fail] or [Bury] for the same
-	// lease, which takes effect only if the transaction did not commit. A store
+	// The bus always follows Complete with a [Fail], [Bury] or [Release] for the
+	// same lease, which takes effect only if the transaction did not commit. A store
 	// may wait for that call, or for the lease to lapse, before it moves the
 	// key's line on and counts the delivery as finished.
 	Complete(ctx context.Context, req CompleteRequest) (bool, error)

@@ -1,0 +1,93 @@
+package msgflux
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/msgflux-go/msgflux/internal/telemetry"
+)
+
+// Errors that calls on a [Bus] wrap. Test for them with [errors.Is].
+var (
+	// ErrClosed means that Shutdown has been called.
+	ErrClosed = errors.New("msgflux: the bus is shut down")
+	// ErrNotStarted means that Start has not returned successfully yet.
+	ErrNotStarted = errors.New("msgflux: the bus is not started")
+	// ErrFull means that there was no room, and that the call would not or could
+	// not wait for it. Nothing was published.
+	ErrFull = errors.New("msgflux: no room")
+	// ErrTooLarge means that a message, its headers or a batch is over its limit.
+	ErrTooLarge = errors.New("msgflux: too large")
+	// ErrNoConsumers means that nobody would get the message.
+	ErrNoConsumers = errors.New("msgflux: no consumers")
+	// ErrDuplicate means that the id belongs to a message that this one cannot
+	// repeat or replace.
+	ErrDuplicate = errors.New("msgflux: duplicate id")
+	// ErrLeaseLost means that another process may have taken the delivery over.
+	// [CompleteInTx] returns it, and it is the [context.Cause] of a handler's
+	// context that was cancelled for this reason.
+	ErrLeaseLost = errors.New("msgflux: the delivery's lease is lost")
+)
+
+// Permanent marks a handler's error as one that no retry can cure. The message
+// becomes a dead letter at once, or is dropped if it is at-most-once. The mark
+// survives wrapping. Permanent(nil) is nil.
+func Permanent(err error) error {
+	if err == nil {
+		return nil
+	}
+	return &permanentError{err}
+}
+
+// RetryAfter asks for the message again after d, without spending a retry or a
+// redelivery. The wait is at least 100 ms and at most ten years; err may be nil.
+//
+// For an at-least-once consumer the wait is stored and survives a restart. For
+// an at-most-once consumer it is spent in memory, and the message is dropped if
+// the timeout or Shutdown comes first.
+func RetryAfter(d time.Duration, err error) error {
+	d = min(max(d, 100*time.Millisecond), maxDuration)
+	if err == nil {
+		err = fmt.Errorf("the handler asked to retry after %v", d)
+	}
+	return &retryAfterError{err, d}
+}
+
+type permanentError struct{ error }
+
+func (e *permanentError) Unwrap() error { return e.error }
+
+type retryAfterError struct {
+	error
+	delay time.Duration
+}
+
+func (e *retryAfterError) Unwrap() error { return e.error }
+
+var faultKinds = []struct {
+	err  error
+	kind string
+}{
+	{ErrFull, "full"}, {ErrTooLarge, "too_large"}, {ErrNoConsumers, "no_consumers"}, {ErrDuplicate, "duplicate"},
+	{ErrClosed, "closed"}, {context.Canceled, "cancelled"}, {context.DeadlineExceeded, "timeout"},
+}
+
+// publishFault describes a publish's error to telemetry.
+func publishFault(err error) telemetry.Fault {
+	if err == nil {
+		return telemetry.Fault{}
+	}
+	for _, f := range faultKinds {
+		if errors.Is(err, f.err) {
+			return telemetry.Fault{Kind: f.kind, Text: err.Error()}
+		}
+	}
+	return telemetry.Fault{Kind: "_OTHER", Text: err.Error()}
+}
+
+func unsupported(feature, capability string) error {
+	return fmt.Errorf("msgflux: %s needs a store with the %s capability (see WithStore): %w",
+		feature, capability, errors.ErrUnsupported)
+}

@@ -1,0 +1,17 @@
+// Package probe lets msgfluxtest watch a bus without the bus exporting hooks. A
+// bus reports to its store if that is an [Observer].
+package probe
+
+import "github.com/msgflux-go/msgflux/store"
+
+// Observer is told what passes through a bus, from many goroutines.
+type Observer interface {
+	// Attach is called once, by New. busy reports whether a publish is under
+	// way, or a handler is running or has work ready for it in this process.
+	Attach(busy func() bool)
+	// Published is called when a message has been accepted, before any
+	// at-most-once consumer gets it. In a transaction, that is after the commit.
+	Published(msg store.Message)
+	// Dropped is called when an at-most-once copy is lost.
+	Dropped(consumer string, msg store.Message, reason string, err error)
+}

@@ -1,0 +1,156 @@
+package telemetry
+
+import (
+	"context"
+	"time"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/codes"
+	"go.opentelemetry.io/otel/propagation"
+	semconv "go.opentelemetry.io/otel/semconv/v1.45.0"
+	"go.opentelemetry.io/otel/trace"
+)
+
+// Span is an operation under way. Its zero value records nothing.
+type Span struct{ span trace.Span }
+
+// Fault says how an operation failed. Its zero value is success.
+type Fault struct {
+	// Kind is one of a few fixed words, for the error.type attribute.
+	Kind string
+	Text string
+}
+
+// Identify names the message that the span is about.
+func (s Span) Identify(id string) {
+	if s.span != nil && s.span.IsRecording() {
+		s.span.SetAttributes(semconv.MessagingMessageIDKey.String(id))
+	}
+}
+
+func (s Span) end(f Fault) {
+	if s.span == nil {
+		return
+	}
+	if f.Kind != "" {
+		s.span.SetAttributes(semconv.ErrorTypeKey.String(f.Kind))
+		s.span.SetStatus(codes.Error, f.Text)
+	}
+	s.span.End()
+}
+
+// operation is what a [Sender] and a [Processor] share.
+type operation struct {
+	t        *Telemetry
+	spanName string
+	spanOpts []trace.SpanStartOption
+	labels   labels
+}
+
+func (t *Telemetry) operation(name, destination string, kind trace.SpanKind, attrs ...attribute.KeyValue) operation {
+	attrs = append(attrs, system, semconv.MessagingOperationNameKey.String(name))
+	if destination != "" {
+		name += " " + destination
+		attrs = append(attrs, semconv.MessagingDestinationNameKey.String(destination))
+	}
+	return operation{
+		t: t, spanName: name, labels: newLabels(attrs...),
+		spanOpts: []trace.SpanStartOption{trace.WithSpanKind(kind), trace.WithAttributes(attrs...)},
+	}
+}
+
+func (o *operation) labelsFor(f Fault) labels {
+	if f.Kind == "" {
+		return o.labels
+	}
+	return o.labels.with(semconv.ErrorTypeKey.String(f.Kind))
+}
+
+// Sender observes one way of publishing one type.
+type Sender struct{ operation }
+
+// Sender takes "send" or "schedule", and no type for a batch of several.
+func (t *Telemetry) Sender(name, messageType string) *Sender {
+	return &Sender{t.operation(name, messageType, trace.SpanKindProducer, semconv.MessagingOperationTypeSend)}
+}
+
+// Start opens a producer span for n messages and adds its context to headers,
+// which it makes if need be.
+func (s *Sender) Start(ctx context.Context, n int, headers map[string]string) (Span, map[string]string) {
+	if s.t.untraced() && !trace.SpanContextFromContext(ctx).IsValid() {
+		return Span{}, headers
+	}
+	ctx, span := s.t.tracer.Start(ctx, s.spanName, s.spanOpts...)
+	if n > 1 {
+		span.SetAttributes(semconv.MessagingBatchMessageCountKey.Int(n))
+	}
+	if headers == nil {
+		headers = map[string]string{}
+	}
+	s.t.propagator.Inject(ctx, propagation.MapCarrier(headers))
+	return Span{span}, headers
+}
+
+// End closes what Start opened at the given time.
+func (s *Sender) End(ctx context.Context, span Span, n int, began time.Time, f Fault) {
+	span.end(f)
+	if s.t.sent.Enabled(ctx) || s.t.sendDuration.Enabled(ctx) {
+		l := s.labelsFor(f)
+		s.t.sent.Add(ctx, int64(n), l.add...)
+		s.t.sendDuration.Record(ctx, time.Since(began).Seconds(), l.record...)
+	}
+}
+
+// Processor observes one consumer's handling of one type.
+type Processor struct{ operation }
+
+// Processor returns the observer for a consumer and a type.
+func (t *Telemetry) Processor(consumer, messageType string) *Processor {
+	return &Processor{t.operation("process", messageType, trace.SpanKindConsumer,
+		semconv.MessagingOperationTypeProcess, semconv.MessagingConsumerGroupNameKey.String(consumer))}
+}
+
+// Start opens a consumer span. It is the child of the producer span, so that
+// one trace shows both, and also links to it as the conventions ask.
+func (p *Processor) Start(ctx context.Context, id string, headers map[string]string) (context.Context, Span) {
+	if p.t.untraced() && len(headers) == 0 {
+		return ctx, Span{}
+	}
+	ctx = p.t.propagator.Extract(ctx, propagation.MapCarrier(headers))
+	opts := p.spanOpts
+	if producer := trace.SpanContextFromContext(ctx); producer.IsValid() {
+		opts = append([]trace.SpanStartOption{trace.WithLinks(trace.Link{SpanContext: producer})}, opts...)
+	}
+	ctx, span := p.t.tracer.Start(ctx, p.spanName, opts...)
+	Span{span}.Identify(id)
+	return ctx, Span{span}
+}
+
+// End closes what Start opened.
+func (p *Processor) End(ctx context.Context, span Span, took time.Duration, f Fault) {
+	span.end(f)
+	if p.t.consumed.Enabled(ctx) || p.t.processDuration.Enabled(ctx) {
+		l := p.labelsFor(f)
+		p.t.consumed.Add(ctx, 1, l.add...)
+		p.t.processDuration.Record(ctx, took.Seconds(), l.record...)
+	}
+}
+
+// Retried counts a handler call that is not the message's first.
+func (p *Processor) Retried() { p.t.retries.Add(context.Background(), 1, p.labels.add...) }
+
+// Buried counts a dead letter.
+func (p *Processor) Buried() { p.t.buried.Add(context.Background(), 1, p.labels.add...) }
+
+// Dropped counts a lost at-most-once message.
+func (p *Processor) Dropped(reason string) {
+	if ctx := context.Background(); p.t.drops.Enabled(ctx) {
+		p.t.drops.Add(ctx, 1, p.labels.with(attribute.String("msgflux.drop.reason", reason)).add...)
+	}
+}
+
+// Committed records one group commit.
+func (t *Telemetry) Committed(messages int, took time.Duration) {
+	t.commitSize.Record(context.Background(), int64(messages))
+	t.commitTime.Record(context.Background(), took.Seconds())
+}

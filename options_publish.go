@@ -1,0 +1,128 @@
+package msgflux
+
+import (
+	"fmt"
+
+	"github.com/msgflux-go/msgflux/internal/text"
+	"github.com/msgflux-go/msgflux/store"
+)
+
+// Limits on the headers that a caller gives one message.
+const (
+	maxHeaders     = 64
+	maxHeaderBytes = 16 << 10
+)
+
+// PublishOption configures one Publish, PublishBatch or Schedule.
+type PublishOption interface{ applyPublish(*publishConfig) error }
+
+// CancelOption configures one CancelScheduled.
+type CancelOption interface {
+	applyCancel(*publishConfig) error
+}
+
+// TxOption is the type of [InTx], which serves as either kind of option.
+type TxOption interface {
+	PublishOption
+	CancelOption
+}
+
+type publishConfig struct {
+	noWait      bool
+	id, key     string
+	headers     map[string]string
+	headerBytes int
+	tx          store.Tx
+}
+
+func newPublishConfig(opts []PublishOption) (publishConfig, error) {
+	if len(opts) == 0 {
+		return publishConfig{}, nil // spares the allocation below
+	}
+	c := new(publishConfig)
+	for _, opt := range opts {
+		if opt == nil {
+			return *c, errNilOption
+		}
+		if err := opt.applyPublish(c); err != nil {
+			return *c, err
+		}
+	}
+	return *c, nil
+}
+
+type publishOption func(*publishConfig) error
+
+func (o publishOption) applyPublish(c *publishConfig) error { return o(c) }
+
+// NoWait makes a publish return [ErrFull] at once where it would wait for room.
+// It still waits for its commit.
+func NoWait() PublishOption {
+	return publishOption(func(c *publishConfig) error { c.noWait = true; return nil })
+}
+
+// WithHeader attaches a header, which handlers read from [Delivery]. A message
+// may have 64 headers of 16 KiB in all, in UTF-8 without NUL.
+func WithHeader(name, value string) PublishOption {
+	return publishOption(func(c *publishConfig) error {
+		if err := text.CheckName(name); err != nil {
+			return fmt.Errorf("msgflux: WithHeader: the name %w", err)
+		}
+		if c.headers == nil {
+			c.headers = map[string]string{}
+		}
+		c.headers[name] = value
+		c.headerBytes += len(name) + len(value)
+		if len(c.headers) > maxHeaders || c.headerBytes > maxHeaderBytes {
+			return fmt.Errorf("%w: WithHeader: %q takes the message past %d headers or %d bytes of them",
+				ErrTooLarge, name, maxHeaders, maxHeaderBytes)
+		}
+		if err := text.Check(value, maxHeaderBytes); err != nil {
+			return fmt.Errorf("msgflux: WithHeader: the value of %q: %w", name, err)
+		}
+		return nil
+	})
+}
+
+// WithID chooses the message's id, of up to 255 bytes, in place of a new UUIDv7.
+//
+// Publishing an id that the store still holds (see [WithPurge]) delivers nothing
+// again and returns nil, which makes a publish safe to repeat; if it is held for
+// another type, the error is [ErrDuplicate]. With no at-least-once consumer the
+// id only names the message. Scheduling an id that is waiting or cancelled
+// replaces that schedule.
+func WithID(id string) PublishOption {
+	return publishOption(func(c *publishConfig) error {
+		if err := text.CheckID(id); err != nil {
+			return fmt.Errorf("msgflux: WithID: the id %w", err)
+		}
+		c.id = id
+		return nil
+	})
+}
+
+// WithKey sets the message's key, of up to 255 bytes, for consumers that are
+// [Ordered] or [LatestOnly]. Without it, or with an empty key, the key is what
+// the message's MessageKey() string method returns, if it has one.
+func WithKey(key string) PublishOption {
+	return publishOption(func(c *publishConfig) error {
+		if err := text.Check(key, store.MaxNameBytes); err != nil {
+			return fmt.Errorf("msgflux: WithKey: the key %w", err)
+		}
+		c.key = key
+		return nil
+	})
+}
+
+// InTx writes through the caller's transaction, which the bus's store has
+// wrapped. No consumer of either kind sees the message before the commit or
+// after a rollback, and the caller commits in whatever way it likes.
+//
+// A refused message or a duplicate id leaves the transaction usable. After any
+// other error, roll it back.
+func InTx(tx store.Tx) TxOption { return txOption{tx} }
+
+type txOption struct{ tx store.Tx }
+
+func (o txOption) applyPublish(c *publishConfig) error { return setPresent(&c.tx, o.tx, "InTx") }
+func (o txOption) applyCancel(c *publishConfig) error  { return o.applyPublish(c) }

@@ -1,0 +1,191 @@
+package msgflux
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/msgflux-go/msgflux/internal/deque"
+	"github.com/msgflux-go/msgflux/store"
+)
+
+// suspectLapses is the number of lapsed leases that makes a delivery a suspect.
+const suspectLapses = 2
+
+var errNotCommitted = errors.New("msgflux: the handler called CompleteInTx, but its transaction did not commit")
+
+// outcomes is the durable life cycle: it decides what the store is told about
+// each job, and acts on the answer.
+//
+// A message that kills its process reports nothing, and takes down all that was
+// claimed beside it. So a lapse costs nothing, but a delivery that has lapsed
+// twice is a suspect: it is charged a failure before it runs, which its own
+// outcome overwrites. Suspects run one at a time, so only the guilty one is left
+// with the charge, and in the end becomes a dead letter.
+type outcomes struct {
+	settler *settler
+	leases  *leaseKeeper
+	wakeups *wakeups
+	log     *slog.Logger
+
+	mu       sync.Mutex
+	suspects deque.Deque[*job]
+	onTrial  *job
+	closed   bool
+}
+
+func (l *lease) suspect() bool { return l.counts.Lapses >= suspectLapses }
+
+// exhausted reports whether the delivery had used up its redeliveries before it
+// was claimed: by charges as a suspect, or because the limit has been lowered.
+func (l *lease) exhausted() bool { return l.counts.Failures > l.job.route.redeliveries }
+
+// record settles a job whose dispatch has ended.
+func (o *outcomes) record(j *job, r result) {
+	l := j.lease
+	if l.inTx.Load() {
+		// The store knows whether the transaction committed. If so, it ignores this.
+		if r.verdict == succeeded {
+			r = failure(errNotCommitted)
+		} else if r.verdict == postponed {
+			r.verdict = failed
+		}
+	}
+
+	out := store.Outcome{Lease: l.Lease, Counts: store.Counts{Attempts: int(j.attempts.Load()), Failures: l.counts.Failures}}
+	switch r.verdict {
+	case succeeded:
+		out.Action = store.Complete
+	case interrupted:
+		out.Action, out.Counts.Lapses = store.Release, l.counts.Lapses
+	case postponed:
+		out.Action, out.Delay, out.Error = store.Fail, r.delay, r.text
+	default:
+		out.Action, out.Error = store.Bury, r.text
+		if out.Counts.Failures++; r.verdict == failed && out.Counts.Failures <= j.route.redeliveries {
+			out.Action, out.Delay = store.Fail, redeliveryDelay(j.route.redeliveryDelay, out.Counts.Failures)
+		}
+	}
+	s := settlement{job: j, outcome: out}
+	if r.verdict != succeeded {
+		s.result = new(r)
+	}
+	o.settler.submit(s)
+	o.endTrial(j)
+}
+
+// release hands back jobs that never started, free of charge.
+func (o *outcomes) release(jobs []*job) {
+	for _, j := range jobs {
+		o.record(j, result{verdict: interrupted})
+	}
+}
+
+// divert takes claimed jobs that cannot simply be queued.
+func (o *outcomes) divert(jobs []*job) {
+	for _, j := range jobs {
+		switch l := j.lease; {
+		case l.exhausted():
+			cause := fmt.Errorf("msgflux: it has failed more often than WithRedelivery(%d) allows", j.route.redeliveries)
+			if l.suspect() {
+				cause = errors.New("msgflux: the process died or stalled each time that it ran this message")
+			}
+			r := failure(cause)
+			o.settler.submit(settlement{job: j, result: &r,
+				outcome: store.Outcome{Lease: l.Lease, Action: store.Bury, Counts: l.counts, Error: r.text}})
+		case !l.suspect() || !o.detain(j):
+			o.release([]*job{j})
+		}
+	}
+}
+
+func (o *outcomes) detain(j *job) bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.closed {
+		return false
+	}
+	o.suspects.PushBack(j)
+	o.nextTrial()
+	return true
+}
+
+// nextTrial charges the next suspect. Outcomes are written in order, so the last
+// suspect is cleared before this one can end the process. o.mu is held.
+func (o *outcomes) nextTrial() {
+	if o.onTrial != nil || o.suspects.Len() == 0 {
+		return
+	}
+	o.onTrial = o.suspects.PopFront()
+	l := o.onTrial.lease
+	charged := store.Counts{Attempts: l.counts.Attempts + 1, Failures: l.counts.Failures + 1, Lapses: l.counts.Lapses}
+	o.settler.submit(settlement{job: o.onTrial, outcome: store.Outcome{Lease: l.Lease, Action: store.Keep, Counts: charged}})
+}
+
+func (o *outcomes) endTrial(j *job) {
+	if !j.lease.suspect() {
+		return
+	}
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.onTrial == j {
+		o.onTrial = nil
+		o.nextTrial()
+	}
+}
+
+// close hands back the suspects that are waiting.
+func (o *outcomes) close() {
+	o.mu.Lock()
+	o.closed = true
+	var waiting []*job
+	for o.suspects.Len() > 0 {
+		waiting = append(waiting, o.suspects.PopFront())
+	}
+	o.mu.Unlock()
+	o.release(waiting)
+}
+
+// written acts on settlements that the settler is done with.
+func (o *outcomes) written(batch []settlement) {
+	var wake []string
+	for i := range batch {
+		s := &batch[i]
+		j, f := s.job, s.job.route.consumer.feed
+		if s.outcome.Action == store.Keep {
+			if !s.applied || !f.readmit(j) {
+				o.release([]*job{j})
+			}
+			continue
+		}
+		o.leases.forget(j.lease)
+		f.settled(j)
+		if (s.outcome.Action == store.Release || j.inLine()) && !slices.Contains(wake, f.consumer.name) {
+			wake = append(wake, f.consumer.name)
+		}
+		if s.applied && s.result != nil {
+			o.report(s)
+		}
+	}
+	o.wakeups.announce(wake)
+}
+
+func (o *outcomes) report(s *settlement) {
+	j := s.job
+	switch s.outcome.Action {
+	case store.Bury:
+		j.route.telemetry.Buried()
+		o.log.Error("msgflux: a message became a dead letter", s.result.logArgs(j)...)
+	case store.Fail:
+		j.route.consumer.feed.wakeAt(time.Now().Add(s.outcome.Delay))
+		if s.result.verdict == failed {
+			o.log.Warn("msgflux: a dispatch failed; the message will be delivered again", s.result.logArgs(j, "after", s.outcome.Delay)...)
+		}
+	}
+}
+
+// inLine reports whether other messages may be waiting for this one to end.
+func (j *job) inLine() bool { return j.msg.Key != "" && j.route.consumer.order() != store.Unordered }

@@ -1,0 +1,131 @@
+package msgflux
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"reflect"
+	"slices"
+	"time"
+
+	"github.com/msgflux-go/msgflux/internal/cronspec"
+	"github.com/msgflux-go/msgflux/internal/text"
+	"github.com/msgflux-go/msgflux/store"
+)
+
+// Every publishes build's message at each occurrence of a cron spec. It must be
+// called before Start, and needs a store.
+//
+// The spec is five fields (minute, hour, day of month, month, day of week), a
+// descriptor such as @daily, or @every with a duration of at least 1s. It is in
+// UTC unless it starts with CRON_TZ=Zone or TZ=Zone.
+//
+// Each occurrence is published once, however many processes define the same
+// name. After downtime the latest missed occurrence is published, once. build may
+// be called in several processes for one occurrence, so it should only build.
+func Every[T any](b *Bus, name, cronSpec string, build func(due time.Time) T) error {
+	return b.configure("Every", func() error {
+		if err := text.CheckName(name); err != nil {
+			return fmt.Errorf("msgflux: Every: the name %w", err)
+		}
+		spec, err := cronspec.Parse(cronSpec)
+		switch {
+		case err != nil:
+			return fmt.Errorf("msgflux: Every %q: the spec %.255q is refused: %w", name, cronSpec, err)
+		case build == nil:
+			return fmt.Errorf("msgflux: Every %q: the build function is nil", name)
+		case slices.ContainsFunc(b.periodics, func(p periodic) bool { return p.name == name }):
+			return fmt.Errorf("msgflux: Every %q: the name is already in use", name)
+		case len(b.periodics) >= maxRoutes:
+			return fmt.Errorf("msgflux: Every %q: a bus takes at most %d", name, maxRoutes)
+		case b.registry.caps.Periodic == nil:
+			return unsupported("Every", "Periodic")
+		}
+		if _, err := b.registry.typeOf(reflect.TypeFor[T]()); err != nil {
+			return err
+		}
+		b.periodics = append(b.periodics, periodic{name, spec, func(due time.Time) any { return build(due) }})
+		return nil
+	})
+}
+
+// periodic is one definition made with Every.
+type periodic struct {
+	name  string
+	spec  *cronspec.Spec
+	build func(due time.Time) any
+}
+
+// ticker publishes the occurrences of one periodic. Every process tries each
+// occurrence, and the store lets the first succeed, so there is no leader.
+type ticker struct {
+	periodic
+	store     store.Periodic
+	publisher *publisher
+	gate      *gate
+	announce  func(consumers []string)
+	log       *slog.Logger
+	outage    outage
+
+	state    store.PeriodicState
+	received time.Time // when state was, by this process's clock
+}
+
+func (t *ticker) define(ctx context.Context) error {
+	state, err := t.store.Define(ctx, store.DefineRequest{Name: t.name, Spec: t.spec.String()})
+	t.state, t.received = state, time.Now()
+	return err
+}
+
+// now estimates the store's clock. The monotonic clock misses a suspend, so the
+// wall clock counts too; if that makes a try early, the store refuses it.
+func (t *ticker) now() time.Time {
+	return t.state.Now.Add(max(time.Since(t.received), time.Since(t.received.Round(0))))
+}
+
+func (t *ticker) run(ctx context.Context) {
+	for ctx.Err() == nil {
+		now := t.now()
+		due := t.spec.Latest(t.state.Mark, now)
+		if due.IsZero() {
+			sleep(ctx, min(t.spec.Next(now).Sub(now), time.Minute))
+			continue
+		}
+		p := newPublication(publishConfig{}, nil, 1)
+		if err := isolate(ctx, func(context.Context) error { return t.publisher.encoder.add(p, t.build(due)) }); err != nil {
+			if ctx.Err() == nil {
+				t.log.Error("msgflux: skipped an occurrence whose message could not be built", "name", t.name, "due", due, "error", err)
+			}
+			t.state.Mark = due
+			continue
+		}
+		if t.gate.enter(false) != nil {
+			return
+		}
+		err := observe(ctx, p.types[0].send, p, func() error { return t.fire(ctx, p, due) })
+		t.gate.leave()
+		sleep(ctx, t.outage.note(ctx, err))
+	}
+}
+
+func (t *ticker) fire(ctx context.Context, p *publication, due time.Time) error {
+	var res store.FireResult
+	if err := within(ctx, storeTimeout, func(ctx context.Context) (err error) {
+		res, err = t.store.Fire(ctx, store.FireRequest{Name: t.name, Due: due, Message: p.msgs[0]})
+		return err
+	}); err != nil {
+		return err
+	}
+	t.state, t.received = res.PeriodicState, time.Now()
+	if !res.Fired {
+		return nil
+	}
+	t.announce(res.Waiting)
+	t.publisher.announce(p)
+	if len(res.Waiting) == 0 && !p.hasMemoryCopies() {
+		t.log.Warn("msgflux: a periodic message has no consumers", "name", t.name, "type", p.msgs[0].Type)
+	}
+	// An occurrence that finds no room is reported as dropped.
+	_ = t.publisher.memory.deliver(ctx, p, nil, 0)
+	return nil
+}

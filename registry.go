@@ -1,0 +1,255 @@
+package msgflux
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+	"sync"
+
+	"github.com/msgflux-go/msgflux/internal/msgtype"
+	"github.com/msgflux-go/msgflux/internal/telemetry"
+	"github.com/msgflux-go/msgflux/internal/text"
+	"github.com/msgflux-go/msgflux/store"
+)
+
+// maxRoutes bounds the (consumer, type) pairs of one bus.
+const maxRoutes = 10_000
+
+// Consumer handles messages of type T. It is called concurrently, each time with
+// a copy of the message that is its own. An error or a panic is a failed attempt.
+type Consumer[T any] func(ctx context.Context, msg T) error
+
+// Handler is a consumer as middleware sees it: msg holds the consumer's own type.
+type Handler func(ctx context.Context, msg any) error
+
+// Middleware wraps a handler. See [WithMiddleware].
+type Middleware func(next Handler) Handler
+
+// Semantics is a consumer's delivery guarantee.
+type Semantics int
+
+// The guarantees.
+const (
+	// AtMostOnce feeds the consumer from a bounded channel in this process. A
+	// crash loses what is in it.
+	AtMostOnce Semantics = iota
+	// AtLeastOnce feeds the consumer from the store. A confirmed message survives
+	// any crash, and may be delivered again after one.
+	AtLeastOnce
+)
+
+// Register adds a consumer for messages of type T, which is the same type as *T.
+// It must be called before Start.
+//
+// The name is the consumer's lasting identity: processes that register the same
+// name on one store share its work. One name may be registered for several
+// types, with one semantics.
+func Register[T any](b *Bus, name string, s Semantics, c Consumer[T], opts ...ConsumerOption) error {
+	return b.configure("Register", func() error {
+		if c == nil {
+			return fmt.Errorf("msgflux: consumer %.255q: the handler is nil", name)
+		}
+		return b.registry.add(name, s, reflect.TypeFor[T](), c.bind, opts)
+	})
+}
+
+// bind returns the function that decodes a payload and makes one handler call.
+func (c Consumer[T]) bind(middleware []Middleware) invoker {
+	call := c
+	if len(middleware) > 0 {
+		h := Handler(func(ctx context.Context, msg any) error {
+			typed, ok := msg.(T)
+			if !ok {
+				return fmt.Errorf("msgflux: middleware passed on a %T in place of a %v", msg, reflect.TypeFor[T]())
+			}
+			return c(ctx, typed)
+		})
+		for _, wrap := range slices.Backward(middleware) {
+			h = wrap(h)
+		}
+		call = func(ctx context.Context, msg T) error { return h(ctx, msg) }
+	}
+	return func(ctx context.Context, payload []byte) error {
+		var msg T
+		if err := json.Unmarshal(payload, &msg); err != nil {
+			return Permanent(fmt.Errorf("msgflux: the payload does not decode into %v: %w", reflect.TypeFor[T](), err))
+		}
+		return call(ctx, msg)
+	}
+}
+
+type invoker func(ctx context.Context, payload []byte) error
+
+// consumer is one registered name.
+type consumer struct {
+	registry  *registry
+	name      string
+	semantics Semantics
+	limits
+	routes map[string]*route // by type name
+
+	// Start sets these. A consumer has a channel or a feed, by its semantics.
+	lane    *lane
+	channel *channel
+	feed    *feed
+}
+
+func (c *consumer) order() store.Order {
+	switch {
+	case c.latestOnly:
+		return store.LatestOnly
+	case c.pastDead:
+		return store.OrderedPastDead
+	case c.ordered:
+		return store.Ordered
+	}
+	return store.Unordered
+}
+
+// route is one consumer's handler for one type.
+type route struct {
+	consumer *consumer
+	handling
+	invoke    invoker
+	telemetry *telemetry.Processor
+}
+
+// messageType is a Go type that has been registered or published.
+type messageType struct {
+	name           string
+	goType         reflect.Type
+	send, schedule *telemetry.Sender
+	memory         []*route // its at-most-once consumers
+	room           []need   // what one message of it needs in their channels
+}
+
+// registry knows the bus's types and consumers. Consumers are fixed at Start;
+// types go on being added as they are published.
+type registry struct {
+	cfg       *config
+	caps      store.Capabilities
+	telemetry *telemetry.Telemetry
+	consumers []*consumer
+	routes    int
+
+	types  sync.Map // reflect.Type → *messageType
+	mu     sync.Mutex
+	byName map[string]*messageType
+}
+
+func (r *registry) typeOf(t reflect.Type) (*messageType, error) {
+	t = msgtype.Base(t)
+	if known, ok := r.types.Load(t); ok {
+		return known.(*messageType), nil
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if known, ok := r.types.Load(t); ok {
+		return known.(*messageType), nil
+	}
+	var name string
+	if err := protect(func() (err error) { name, err = msgtype.Name(t); return err }); err != nil {
+		return nil, fmt.Errorf("msgflux: message type %v: %w", t, err)
+	}
+	if other := r.byName[name]; other != nil {
+		return nil, fmt.Errorf("msgflux: %v (in %s) and %v (in %s) are both named %q; give one a MessageType() string method with another name",
+			t, t.PkgPath(), other.goType, other.goType.PkgPath(), name)
+	}
+	mt := &messageType{name: name, goType: t, send: r.telemetry.Sender("send", name), schedule: r.telemetry.Sender("schedule", name)}
+	r.byName[name] = mt
+	r.types.Store(t, mt)
+	return mt, nil
+}
+
+// add registers a handler. It changes no consumer unless it succeeds.
+func (r *registry) add(name string, s Semantics, t reflect.Type, bind func([]Middleware) invoker, opts []ConsumerOption) error {
+	if err := text.CheckName(name); err != nil {
+		return fmt.Errorf("msgflux: the consumer's name %w", err)
+	}
+	mt, err := r.typeOf(t)
+	if err != nil {
+		return err
+	}
+	cfg, err := r.consumerConfig(opts)
+	if err != nil {
+		return fmt.Errorf("%w (consumer %q)", err, name)
+	}
+	c := &consumer{registry: r, name: name, semantics: s, routes: map[string]*route{}}
+	known := slices.IndexFunc(r.consumers, func(c *consumer) bool { return c.name == name })
+	if known >= 0 {
+		c = r.consumers[known]
+	}
+	merged, err := c.merge(cfg.limits)
+	rt := &route{consumer: c, handling: cfg.handling, telemetry: r.telemetry.Processor(name, mt.name)}
+	if err = cmp.Or(err, r.admits(c, s, mt), merged.check(s)); err == nil {
+		err = protect(func() error { rt.invoke = bind(cfg.middleware); return nil })
+	}
+	if err != nil {
+		return fmt.Errorf("msgflux: consumer %q: %w", name, err)
+	}
+	if s == AtLeastOnce && (merged.ordered || merged.latestOnly) && r.caps.Keys == nil {
+		return unsupported(fmt.Sprintf("consumer %q, with Ordered or LatestOnly,", name), "Keys")
+	}
+
+	c.limits, c.routes[mt.name] = merged, rt
+	r.routes++
+	if known < 0 {
+		r.consumers = append(r.consumers, c)
+	}
+	if s == AtMostOnce {
+		mt.memory = append(mt.memory, rt)
+	}
+	return nil
+}
+
+func (r *registry) consumerConfig(opts []ConsumerOption) (consumerConfig, error) {
+	cfg := consumerConfig{handling: r.cfg.handling}
+	cfg.middleware = nil
+	for _, opt := range opts {
+		if opt == nil {
+			return cfg, errNilOption
+		}
+		if err := opt.applyConsumer(&cfg); err != nil {
+			return cfg, err
+		}
+	}
+	if cfg.middleware == nil {
+		cfg.middleware = r.cfg.middleware
+	}
+	return cfg, nil
+}
+
+func (r *registry) admits(c *consumer, s Semantics, mt *messageType) error {
+	switch {
+	case s != AtMostOnce && s != AtLeastOnce:
+		return fmt.Errorf("semantics %d is neither AtMostOnce nor AtLeastOnce", s)
+	case s != c.semantics:
+		return errors.New("it is already registered with the other semantics; use another name")
+	case s == AtLeastOnce && r.cfg.store == nil:
+		return errors.New("AtLeastOnce needs a store; pass WithStore to New")
+	case c.routes[mt.name] != nil:
+		return fmt.Errorf("it is already registered for %s", mt.name)
+	case r.routes >= maxRoutes:
+		return fmt.Errorf("a bus takes at most %d registrations", maxRoutes)
+	}
+	return nil
+}
+
+// with returns the consumers that have the given semantics.
+func (r *registry) with(s Semantics) []*consumer {
+	return slices.DeleteFunc(slices.Clone(r.consumers), func(c *consumer) bool { return c.semantics != s })
+}
+
+// subscriptions returns the (consumer, type) pairs that this process serves durably.
+func (r *registry) subscriptions() (subs []store.Subscription) {
+	for _, c := range r.with(AtLeastOnce) {
+		for name := range c.routes {
+			subs = append(subs, store.Subscription{Consumer: c.name, Type: name})
+		}
+	}
+	return subs
+}

@@ -1,0 +1,92 @@
+package msgflux
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"time"
+
+	"github.com/msgflux-go/msgflux/store"
+)
+
+// CompleteInTx completes the handler's at-least-once delivery inside the
+// handler's own transaction. Its writes in that transaction, the messages that it
+// publishes there with [InTx], and the completion then commit together, exactly
+// once. Effects anywhere else may still happen more than once.
+//
+// ctx must be the handler's. If CompleteInTx fails, roll back: [ErrLeaseLost]
+// means that the delivery may belong to another process, or is complete already.
+//
+// End the transaction before returning. From this call on, the store decides and
+// the handler's result does not: if the transaction committed the delivery is
+// done, and otherwise the dispatch has failed, with no in-process retry.
+func CompleteInTx(ctx context.Context, tx store.Tx) error {
+	j := jobFromContext(ctx)
+	switch {
+	case j == nil:
+		return errors.New("msgflux: CompleteInTx needs the context of a handler")
+	case j.lease == nil:
+		return fmt.Errorf("msgflux: CompleteInTx is for at-least-once consumers, and %q is at-most-once", j.route.consumer.name)
+	}
+	writer, err := bind(j.route.consumer.feed.transactions, tx, "CompleteInTx")
+	if err != nil {
+		return err
+	}
+
+	j.lease.inTx.Store(true)
+	if !j.calling.Load() || j.lease.expired(time.Now()) || errors.Is(j.ctx.interruption(), ErrLeaseLost) {
+		return ErrLeaseLost
+	}
+	counts := store.Counts{Attempts: int(j.attempts.Load()), Failures: j.lease.counts.Failures}
+	switch current, err := writer.Complete(ctx, store.CompleteRequest{Lease: j.lease.Lease, Counts: counts}); {
+	case err != nil:
+		return fmt.Errorf("msgflux: CompleteInTx: %w", err)
+	case !current:
+		return ErrLeaseLost
+	}
+	return nil
+}
+
+func bind(capability store.Transactions, tx store.Tx, feature string) (store.TxWriter, error) {
+	if capability == nil {
+		return nil, unsupported(feature, "Transactions")
+	}
+	if isNil(reflect.ValueOf(tx)) {
+		return nil, fmt.Errorf("msgflux: %s: the transaction is nil", feature)
+	}
+	writer, err := capability.Bind(tx)
+	if err != nil {
+		return nil, fmt.Errorf("msgflux: %s: %w", feature, err)
+	}
+	return writer, nil
+}
+
+// sendInTx writes through the caller's transaction, and leaves what must follow
+// the commit to the watcher.
+func (pub *publisher) sendInTx(ctx context.Context, p *publication) error {
+	writer, err := bind(pub.encoder.registry.caps.Transactions, p.tx, "InTx")
+	if err != nil {
+		return err
+	}
+	if _, err := pub.route(ctx, p); err != nil {
+		return err
+	}
+	if err := pub.memory.promise(p, p.noWait); err != nil {
+		return err
+	}
+
+	res, receipt, err := writer.Insert(ctx, store.InsertRequest{Messages: p.msgs})
+	fresh := false
+	if err != nil {
+		err = fmt.Errorf("msgflux: store the message in the transaction: %w", err)
+	} else {
+		fresh, err = pub.accepted(p, res.Placements)
+	}
+	if !fresh {
+		pub.memory.unpromise(p)
+		return err
+	}
+	pub.transactions.watch(receipt, res.Waiting, p)
+	return nil
+}
