@@ -2,10 +2,12 @@ package sqlitestore_test
 
 import (
 	"fmt"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/google/uuid"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/msgflux-go/msgflux/store"
 )
@@ -84,16 +86,36 @@ func BenchmarkInsertClaimAndSettle(b *testing.B) {
 	}
 }
 
-func BenchmarkInsertInTransaction(b *testing.B) {
+func BenchmarkInsertIn64Transactions(b *testing.B) {
 	st := newStore(b)
-	for b.Loop() {
-		tx, err := st.DB().Begin()
-		check(b, err)
-		_, _, err = bind(b, st, tx).Insert(b.Context(), batch(1, noKey))
-		check(b, err)
-		check(b, tx.Commit())
+	var left atomic.Int64
+	left.Store(int64(b.N))
+	b.ResetTimer()
+	var publishers errgroup.Group
+	for range 64 {
+		publishers.Go(func() (err error) {
+			for err == nil && left.Add(-1) >= 0 {
+				err = insertInTx(b.Context(), st, batch(1, noKey))
+			}
+			return err
+		})
 	}
+	check(b, publishers.Wait())
 	reportRate(b, 1)
+}
+
+// BenchmarkWakeAnotherStore times a commit in one store to its claim in another.
+func BenchmarkWakeAnotherStore(b *testing.B) {
+	st := newStore(b)
+	other, woken := sibling(b, st), make(chan struct{}, 1)
+	go other.Capabilities().Wakeups.Listen(b.Context(), func([]string) { woken <- struct{}{} }) //nolint:errcheck // it ends with the benchmark
+	<-woken
+	for b.Loop() {
+		fill(b, st, 1, noKey)
+		check(b, st.Capabilities().Wakeups.Notify(b.Context(), []string{consumer}))
+		<-woken
+		settle(b, other, store.Complete, 1, claim(b, other, 1))
+	}
 }
 
 // BenchmarkAdmin reads a store with a million waiting and 100,000 dead messages,

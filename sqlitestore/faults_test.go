@@ -23,6 +23,18 @@ func bind(t testing.TB, st *sqlitestore.Store, tx *sql.Tx) store.TxWriter {
 	return w
 }
 
+func insertInTx(ctx context.Context, st *sqlitestore.Store, req store.InsertRequest) error {
+	tx, err := st.DB().BeginTx(ctx, nil)
+	if err != nil {
+		return err
+	}
+	w, err := st.Capabilities().Transactions.Bind(st.Tx(tx))
+	if err == nil {
+		_, _, err = w.Insert(ctx, req)
+	}
+	return errors.Join(err, tx.Commit())
+}
+
 func wantIDs(t *testing.T, deliveries []store.Delivery, want ...string) {
 	t.Helper()
 	var got []string
@@ -228,14 +240,7 @@ func TestWritersOfSeveralStoresLoseNothing(t *testing.T) {
 				_, err := st.Insert(t.Context(), messages(fmt.Sprint("plain ", s, w)))
 				return err
 			})
-			writers.Go(func() error {
-				tx, err := st.DB().Begin()
-				if err != nil {
-					return err
-				}
-				_, _, err = bind(t, st, tx).Insert(t.Context(), messages(fmt.Sprint("in tx ", s, w)))
-				return errors.Join(err, tx.Commit())
-			})
+			writers.Go(func() error { return insertInTx(t.Context(), st, messages(fmt.Sprint("in tx ", s, w))) })
 		}
 	}
 	check(t, writers.Wait())

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"testing"
 	"time"
@@ -34,6 +35,25 @@ func TestDurableCallsAreSyncedAfterOneThatIsNot(t *testing.T) {
 		if after, err := st.LastCommitSynced(); before || !after {
 			t.Errorf("call %d: synced is %v before it and %v after (%v)", i, before, after, err)
 		}
+	}
+}
+
+func TestAStaleLeaseInARunHarmsNoOther(t *testing.T) {
+	t.Parallel()
+	st := newStore(t)
+	publish(t, st, "a", "b", "c")
+	held := claim(t, st, 3)
+	settle(t, st, store.Release, 0, held[1:2])
+	var req store.SettleRequest
+	for _, d := range held {
+		req.Outcomes = append(req.Outcomes, store.Outcome{Lease: d.Lease, Action: store.Complete})
+	}
+	res, err := st.Settle(t.Context(), req)
+	if err != nil || !slices.Equal(res.Stale, []store.Lease{held[1].Lease}) {
+		t.Errorf("stale: %v, %v; want only the released lease", res.Stale, err)
+	}
+	if got := value(t, st.DB(), `SELECT group_concat(id) FROM msgflux_deliveries JOIN msgflux_messages USING (seq)`); got != "b" {
+		t.Errorf("unfinished: %s, want b", got)
 	}
 }
 
@@ -112,4 +132,15 @@ func TestOnlyNotifyWakesAnotherStore(t *testing.T) {
 	if err := <-ended; !errors.Is(err, context.Canceled) {
 		t.Errorf("Listen returned %v", err)
 	}
+}
+
+func TestABackupTakenWhileRunningOpens(t *testing.T) {
+	t.Parallel()
+	st := newStore(t)
+	publish(t, st, "before")
+	begin(t, st.DB()) // a writer at work
+	backup := filepath.Join(t.TempDir(), "backup.db")
+	_, err := st.DB().Exec(`VACUUM INTO ?`, backup)
+	check(t, err)
+	wantIDs(t, claim(t, open(t, backup), 10), "before")
 }

@@ -1,0 +1,29 @@
+package sqlitestore_test
+
+import (
+	"path/filepath"
+	"testing"
+
+	"github.com/msgflux-go/msgflux/sqlitestore"
+	"github.com/msgflux-go/msgflux/store"
+	"github.com/msgflux-go/msgflux/store/storetest"
+)
+
+func TestConformance(t *testing.T) {
+	t.Parallel()
+	storetest.Run(t, storetest.Harness{
+		New: func(t *testing.T) store.Store { return open(t, filepath.Join(t.TempDir(), "bus.db")) },
+		Begin: func(t *testing.T, s store.Store) storetest.Tx {
+			st := s.(*sqlitestore.Store)
+			tx := begin(t, st.DB())
+			return storetest.Tx{
+				Tx: st.Tx(tx), Commit: tx.Commit, Rollback: tx.Rollback,
+				Exec: func(statement string) error {
+					_, err := tx.Exec(statement)
+					return err
+				},
+			}
+		},
+		SingleWriter: true,
+	})
+}
