@@ -1,0 +1,78 @@
+package admin_test
+
+import (
+	"context"
+	"fmt"
+	"log"
+
+	"github.com/msgflux-go/msgflux/admin"
+	"github.com/msgflux-go/msgflux/internal/seed"
+	"github.com/msgflux-go/msgflux/memstore"
+	"github.com/msgflux-go/msgflux/store"
+)
+
+// shopStore stands for the store of a shop whose billing has given up two orders.
+func shopStore() store.Store {
+	st := seed.Store{Store: memstore.New()}
+	st.Route("billing", "shop.OrderPlaced")
+	st.Dead("billing", "payment provider: timeout", seed.Message("m1", "shop.OrderPlaced", "order-8812", `{"total":8450}`))
+	st.Dead("billing", "card declined", seed.Message("m2", "shop.OrderPlaced", "order-8813", `{"total":990}`))
+	return st
+}
+
+func ExampleClient_Replay() {
+	ctx, st := context.Background(), shopStore()
+
+	client, err := admin.New(st)
+	if err != nil {
+		log.Fatal(err)
+	}
+	filter := admin.DeadFilter{Consumer: "billing", ErrorContains: "timeout"}
+	replayed, err := client.Replay(ctx, filter, nil)
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(replayed, "replayed")
+	// Output: 1 replayed
+}
+
+func ExampleClient_Find() {
+	client, err := admin.New(shopStore())
+	if err != nil {
+		log.Fatal(err)
+	}
+	msgs, _, err := client.Find(context.Background(), admin.Query{Key: "order-8812"})
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Printf("%s %s\n", msgs[0].Type, msgs[0].Payload)
+	for _, d := range msgs[0].Deliveries {
+		fmt.Println(d.Consumer, "is", d.State, "after", d.Errors[0].Error)
+	}
+	// Output:
+	// shop.OrderPlaced {"total":8450}
+	// billing is dead after payment provider: timeout
+}
+
+func ExampleClient_DeadLetters() {
+	client, err := admin.New(shopStore())
+	if err != nil {
+		log.Fatal(err)
+	}
+	for page := (admin.Page{Limit: 1}); ; {
+		letters, next, err := client.DeadLetters(context.Background(), admin.DeadFilter{Consumer: "billing"}, page)
+		if err != nil {
+			log.Fatal(err)
+		}
+		for _, letter := range letters {
+			fmt.Println(letter.Key, letter.Failure.Error)
+		}
+		if next == "" {
+			break
+		}
+		page.Cursor = next
+	}
+	// Output:
+	// order-8812 payment provider: timeout
+	// order-8813 card declined
+}

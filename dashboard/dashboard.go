@@ -1,0 +1,150 @@
+// Package dashboard serves web pages over a msgflux store: consumers and their
+// backlog, dead letters by error, single messages, and schedules.
+//
+// It has no authentication of its own and shows payloads, so mount it behind
+// yours. It loads nothing from other hosts, and needs JavaScript only to keep
+// the first page live.
+package dashboard
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+
+	"github.com/msgflux-go/msgflux/admin"
+)
+
+// maxQuery is above the longest link that a page makes from a valid filter.
+const maxQuery = 32 << 10
+
+const contentPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
+	"form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+
+// Option configures [New].
+type Option func(*handler)
+
+// WithActions lets visitors replay and discard dead letters, pause and resume
+// consumers, and cancel schedules. Without it the dashboard changes nothing.
+func WithActions() Option {
+	return func(h *handler) { h.actions = true }
+}
+
+// WithRedaction has redact change or clear a message's Payload and Headers before
+// they are shown to the visitor who made r. It may be called concurrently, and
+// several are applied in order. A payload that cannot be read is withheld
+// instead, since no hook could tell what is in it. Ids, keys and error texts are
+// also shown in lists, which do not pass through the hook.
+func WithRedaction(redact func(r *http.Request, msg *admin.Message)) Option {
+	return func(h *handler) { h.redactors = append(h.redactors, redact) }
+}
+
+// New returns the dashboard. It may be mounted at any path, with or without
+// [http.StripPrefix] and a trailing slash: it ignores the path, and its links
+// change only the query string.
+//
+// Actions are POST requests, refused when they come from another origin (see
+// [http.CrossOriginProtection]).
+func New(client *admin.Client, opts ...Option) http.Handler {
+	if client == nil {
+		panic("dashboard: the client is nil")
+	}
+	h := &handler{client: client}
+	for _, opt := range opts {
+		opt(h)
+	}
+	return h
+}
+
+type handler struct {
+	client    *admin.Client
+	actions   bool
+	redactors []func(*http.Request, *admin.Message)
+	origins   http.CrossOriginProtection
+}
+
+// visit is one request and its answer.
+type visit struct {
+	*handler
+	w     http.ResponseWriter
+	r     *http.Request
+	query url.Values
+}
+
+func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	header := w.Header()
+	header.Set("Content-Security-Policy", contentPolicy)
+	header.Set("X-Content-Type-Options", "nosniff")
+	header.Set("Referrer-Policy", "same-origin")
+	header.Set("Cache-Control", "no-store")
+
+	v := &visit{handler: h, w: w, r: r}
+	if err := v.route(); err != nil {
+		v.fail(err)
+	}
+}
+
+func (v *visit) route() (err error) {
+	if len(v.r.URL.RawQuery) > maxQuery {
+		return refuse(http.StatusRequestURITooLong, "The address is longer than %d bytes.", maxQuery)
+	}
+	// Dropping an unreadable parameter, as URL.Query does, would widen a filter.
+	if v.query, err = url.ParseQuery(v.r.URL.RawQuery); err != nil {
+		return refuse(http.StatusBadRequest, "The address is malformed: %v.", err)
+	}
+	reading := v.r.Method == http.MethodGet || v.r.Method == http.MethodHead
+	if v.query.Has("do") && (reading || v.r.Method == http.MethodPost) {
+		return v.act()
+	}
+	if !reading {
+		v.w.Header().Set("Allow", "GET, HEAD")
+		return refuse(http.StatusMethodNotAllowed, "This page can only be read.")
+	}
+	if v.query.Has("asset") {
+		return v.asset()
+	}
+	switch v.query.Get("page") {
+	case "", "consumers":
+		return v.consumers()
+	case "dead":
+		return v.deadGroups()
+	case "letters":
+		return v.deadLetters()
+	case "message":
+		return v.message()
+	case "schedules":
+		return v.schedules()
+	}
+	return errNoPage
+}
+
+// refusal is an error of the dashboard's own, worded for the visitor.
+type refusal struct {
+	status int
+	text   string
+}
+
+func (e refusal) Error() string { return e.text }
+
+func refuse(status int, format string, args ...any) error {
+	return refusal{status, fmt.Sprintf(format, args...)}
+}
+
+var errNoPage = refuse(http.StatusNotFound, "There is no such page.")
+
+func statusOf(err error) int {
+	own, isOwn := errors.AsType[refusal](err)
+	switch {
+	case err == nil:
+		return http.StatusOK
+	case isOwn:
+		return own.status
+	case errors.Is(err, admin.ErrInvalid):
+		return http.StatusBadRequest
+	case errors.Is(err, admin.ErrNotFound):
+		return http.StatusNotFound
+	case errors.Is(err, errors.ErrUnsupported):
+		return http.StatusNotImplemented
+	}
+	return http.StatusServiceUnavailable
+}

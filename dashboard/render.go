@@ -1,0 +1,151 @@
+package dashboard
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"embed"
+	"fmt"
+	"html/template"
+	"net/http"
+	"net/url"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/msgflux-go/msgflux/admin"
+	"github.com/msgflux-go/msgflux/internal/human"
+)
+
+//go:embed templates assets
+var files embed.FS
+
+var templates = sync.OnceValue(func() *template.Template {
+	return template.Must(template.New("").Funcs(template.FuncMap{
+		"link":      link,
+		"amend":     amend,
+		"asset":     assetLink,
+		"line":      human.Line,
+		"lines":     human.Lines,
+		"clip":      human.Clip,
+		"number":    human.Number,
+		"count":     human.Count,
+		"duration":  human.Duration,
+		"utc":       human.Time,
+		"relative":  func(t time.Time) string { return human.Relative(t, time.Now()) },
+		"state":     human.State,
+		"order":     human.Order,
+		"condition": human.ConditionOf,
+		"backlog":   human.Backlog,
+		"processes": human.Processes,
+		"unserved":  human.UnservedTypes,
+	}).ParseFS(files, "templates/*.html"))
+})
+
+// frame is what every page has, and Body what is its own.
+type frame[T any] struct {
+	Title   string
+	Tab     string
+	Actions bool
+	Search  string
+	Notice  string
+	// Problem is why the page lacks its content.
+	Problem *problem
+	Body    T
+}
+
+type problem struct{ Heading, Text string }
+
+func problemOf(err error) *problem {
+	if err == nil {
+		return nil
+	}
+	heading := "That cannot be done"
+	switch statusOf(err) {
+	case http.StatusNotFound:
+		heading = "Not found"
+	case http.StatusServiceUnavailable:
+		heading = "The store failed"
+	}
+	text := err.Error()
+	for _, prefix := range []string{admin.ErrInvalid.Error() + ": ", admin.ErrNotFound.Error() + ": ", "admin: "} {
+		text = strings.TrimPrefix(text, prefix)
+	}
+	return &problem{heading, human.Clip(text, 4000)}
+}
+
+// render answers with a whole page. If cause is set, the page shows it and has
+// its status, so a form with a mistake in it stays there to be corrected.
+func render[T any](v *visit, name string, page frame[T], cause error) error {
+	page.Actions, page.Search, page.Notice, page.Problem = v.actions, v.query.Get("q"), v.notice(), problemOf(cause)
+	var out bytes.Buffer
+	if err := templates().ExecuteTemplate(&out, name+".html", page); err != nil {
+		return refuse(http.StatusInternalServerError, "dashboard: render %s: %v", name, err)
+	}
+	v.w.Header().Set("Content-Type", "text/html; charset=utf-8")
+	v.w.WriteHeader(statusOf(cause))
+	// Form fields repeat what was typed, which need not be UTF-8. The write fails
+	// only when the visitor has left.
+	_, _ = v.w.Write(bytes.ToValidUTF8(out.Bytes(), []byte("\ufffd")))
+	return nil
+}
+
+func (v *visit) fail(cause error) {
+	if err := render(v, "error", frame[struct{}]{Title: problemOf(cause).Heading}, cause); err != nil {
+		http.Error(v.w, err.Error(), http.StatusInternalServerError)
+	}
+}
+
+// link makes a relative address from names and values.
+func link(pairs ...string) string { return amend(nil, pairs...) }
+
+// amend is link, starting from the given parameters. An empty value removes one.
+func amend(base url.Values, pairs ...string) string {
+	query := url.Values{}
+	for name := range base {
+		pairs = append([]string{name, base.Get(name)}, pairs...)
+	}
+	for i := 0; i+1 < len(pairs); i += 2 {
+		if query.Del(pairs[i]); pairs[i+1] != "" {
+			query.Set(pairs[i], pairs[i+1])
+		}
+	}
+	return "?" + query.Encode()
+}
+
+type asset struct {
+	contentType string
+	data        []byte
+	version     string
+}
+
+var assets = sync.OnceValue(func() map[string]asset {
+	all := map[string]asset{}
+	for name, contentType := range map[string]string{
+		"style.css": "text/css; charset=utf-8",
+		"live.js":   "text/javascript; charset=utf-8",
+		"icon.svg":  "image/svg+xml",
+	} {
+		data, err := files.ReadFile("assets/" + name)
+		if err != nil {
+			panic(err)
+		}
+		all[name] = asset{contentType, data, fmt.Sprintf("%.6x", sha256.Sum256(data))}
+	}
+	return all
+})
+
+func assetLink(name string) string { return link("asset", name, "v", assets()[name].version) }
+
+func (v *visit) asset() error {
+	a, ok := assets()[v.query.Get("asset")]
+	if !ok {
+		return errNoPage
+	}
+	// During a rolling deploy another version may be asked for, and must not stick.
+	if v.query.Get("v") == a.version {
+		v.w.Header().Set("Cache-Control", "private, max-age=31536000, immutable")
+	}
+	v.w.Header().Set("Content-Type", a.contentType)
+	http.ServeContent(v.w, v.r, "", time.Time{}, bytes.NewReader(a.data))
+	return nil
+}
