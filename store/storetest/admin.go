@@ -21,7 +21,7 @@ var adminRules = []rule{
 		p.settleAs(store.Fail, ds[1:3]...)
 		p.complete(ds[3:70]...)
 		p.put(msg("lapsed"))
-		p.awaitOne(brief, billing, "lapsed")
+		p.awaitOne(brief, "lapsed")
 		p.settle(failFor(ds[70], brief), outcome(ds[71], store.Release))
 		p.put(batch("new", 70)...)
 		outlast()
@@ -77,6 +77,7 @@ var adminRules = []rule{
 			sameList(p, "billing's types", p.consumers()[billing].Types,
 				store.TypeStatus{Name: placed, Processes: first}, store.TypeStatus{Name: shipped, Processes: second})
 		}
+		served(0, 0)
 		announce("a", long, sub(billing, placed), sub(billing, shipped))
 		announce("A", long, sub(billing, placed))
 		announce("A", long, sub(billing, placed))
@@ -128,9 +129,9 @@ var adminRules = []rule{
 		p.put(msg("m"))
 		causes := append(slices.Clone(awkward[6:6+store.KeptErrors+1]), longestError)
 		for _, cause := range causes {
-			p.settle(because(failFor(p.awaitOne(long, billing, "m"), time.Microsecond), cause))
+			p.settle(because(failFor(p.awaitOne(long, "m"), time.Microsecond), cause))
 		}
-		p.settleAs(store.Release, p.awaitOne(long, billing, "m"))
+		p.settleAs(store.Release, p.awaitOne(long, "m"))
 		d := p.takeOne(billing, "m")
 		p.complete(d)
 		p.settleStale(outcome(d, store.Bury))
@@ -285,6 +286,6 @@ var adminRules = []rule{
 		p.put(keyed("k1", "k"), withKey(typed("k2", shipped), "k"), keyed("k3", "k"), withKey(typed("k4", shipped), "k"))
 		p.takeOne(billing, "k1")
 		p.unsubscribe(billing, placed, 1, 2)
-		p.run(billing, "k2", "k4")
+		p.run("k2", "k4")
 	}},
 }

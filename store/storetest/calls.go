@@ -160,9 +160,10 @@ func (p *probe) await(lease time.Duration, consumer string, ids ...string) []sto
 	return each(ids, func(id string) store.Delivery { return got[id] })
 }
 
-func (p *probe) awaitOne(lease time.Duration, consumer, id string) store.Delivery {
+// awaitOne awaits one message for billing.
+func (p *probe) awaitOne(lease time.Duration, id string) store.Delivery {
 	p.t.Helper()
-	return p.await(lease, consumer, id)[0]
+	return p.await(lease, billing, id)[0]
 }
 
 // renew returns the stale leases.
@@ -228,14 +229,14 @@ func (p *probe) complete(ds ...store.Delivery) {
 	p.settleAs(store.Complete, ds...)
 }
 
-// run requires the messages to be claimable one at a time, in this order, and
-// completes each.
-func (p *probe) run(consumer string, ids ...string) {
+// run requires billing's messages to be claimable one at a time, in this order,
+// and completes each.
+func (p *probe) run(ids ...string) {
 	p.t.Helper()
 	for _, id := range ids {
-		p.complete(p.takeOne(consumer, id))
+		p.complete(p.takeOne(billing, id))
 	}
-	p.nothingFor(consumer)
+	p.nothingFor(billing)
 }
 
 // purgePass makes one whole pass, and returns how many messages it removed.

@@ -86,7 +86,7 @@ var claimRules = []rule{
 	{"OnlyListedTypes", "Claim leaves types that are not listed untouched, however many are in the way and even when their leases have lapsed.", func(p *probe) {
 		p.subscribe(billing)
 		p.put(msg("lapsed"))
-		p.awaitOne(brief, billing, "lapsed")
+		p.awaitOne(brief, "lapsed")
 		msgs := batch("m", large)
 		msgs[large-2].Type = shipped
 		p.put(msgs...)
@@ -125,7 +125,7 @@ var claimRules = []rule{
 		p.subscribe(billing)
 		p.put(rich("m"))
 		for lapses := range 3 {
-			d := p.awaitOne(brief, billing, "m")
+			d := p.awaitOne(brief, "m")
 			same(p, "Counts", d.Counts, store.Counts{Lapses: lapses})
 			p.intact(d.Message, rich("m"))
 		}
@@ -134,7 +134,7 @@ var claimRules = []rule{
 	{"LeaseLastsItsDuration", "A lease is not taken over before its duration has passed.", func(p *probe) {
 		p.subscribe(billing)
 		p.put(msg("m"))
-		p.notBefore("the lease", func(d time.Duration) { p.awaitOne(d, billing, "m") })
+		p.notBefore("the lease", func(d time.Duration) { p.awaitOne(d, "m") })
 	}},
 
 	{"PartOfALapsedBatch", "Taking over some of the deliveries of a lapsed claim leaves the leases of the others current.", func(p *probe) {
@@ -192,7 +192,7 @@ func (p *probe) notBefore(what string, hold func(time.Duration)) {
 	const while = 150 * time.Millisecond
 	start := time.Now()
 	hold(while)
-	p.awaitOne(long, billing, "m")
+	p.awaitOne(long, "m")
 	waited := time.Since(start)
 	p.require(waited >= while-5*brief, "%s was for %v, yet the delivery was claimed after %v", what, while, waited)
 }

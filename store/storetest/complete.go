@@ -3,25 +3,25 @@ package storetest
 import "github.com/msgflux-go/msgflux/store"
 
 var completeRules = []rule{
-	{"Commit", "After Complete commits, the Fail or Bury that follows is stale, and the delivery is finished.", func(p *probe) {
+	{"Commit", "After Complete commits, the Fail, Bury or Release that follows is stale, and the delivery is finished.", func(p *probe) {
 		p.subscribe(billing)
-		p.put(msg("a"), msg("b"), msg("sibling"))
-		ds := p.take(billing, "a", "b", "sibling")
-		for _, d := range ds[:2] {
+		p.put(msg("a"), msg("b"), msg("c"), msg("sibling"))
+		ds := p.take(billing, "a", "b", "c", "sibling")
+		for _, d := range ds[:3] {
 			tx := p.begin()
 			tx.completes(d, true)
 			tx.insert(msg("after " + d.Message.ID))
 			tx.commit()
 		}
-		stale := p.trySettle(failFor(ds[0], brief), outcome(ds[1], store.Bury), outcome(ds[2], store.Release))
-		sameSet(p, "the leases that Settle called stale", stale, leases(ds[:2]...)...)
+		stale := p.trySettle(failFor(ds[0], brief), outcome(ds[1], store.Bury), outcome(ds[2], store.Release), outcome(ds[3], store.Release))
+		sameSet(p, "the leases that Settle called stale", stale, leases(ds[:3]...)...)
 		if p.caps.Admin != nil {
 			got := p.deliveryStatus("b")
 			same(p, "the State", got.State, store.Completed)
 			same(p, "Attempts", got.Attempts, attemptsInTx)
 		}
-		p.purge(2)
-		p.take(billing, "sibling", "after a", "after b")
+		p.purge(3)
+		p.take(billing, "sibling", "after a", "after b", "after c")
 	}},
 
 	{"Rollback", "After Complete is rolled back the lease is still current, and the Fail that follows takes effect.", func(p *probe) {
@@ -32,7 +32,7 @@ var completeRules = []rule{
 		tx.completes(d, true)
 		tx.rollback()
 		p.settle(failFor(d, brief))
-		same(p, "Counts", p.awaitOne(long, billing, "m").Counts, store.Counts{Attempts: 1, Failures: 1})
+		same(p, "Counts", p.awaitOne(long, "m").Counts, store.Counts{Attempts: 1, Failures: 1})
 	}},
 
 	{"Savepoint", "A Complete that was rolled back to a savepoint has no effect, though its transaction commits.", func(p *probe) {
@@ -45,7 +45,7 @@ var completeRules = []rule{
 		tx.exec("ROLLBACK TO SAVEPOINT undone")
 		tx.commit()
 		p.settle(failFor(d, brief))
-		p.awaitOne(long, billing, "m")
+		p.awaitOne(long, "m")
 	}},
 
 	{"Fencing", "Under a lease that is not current, Complete reports false, changes nothing and leaves the transaction usable.", func(p *probe) {
@@ -86,9 +86,9 @@ var completeRules = []rule{
 			return d
 		}
 		p.settleStale(outcome(commit(p.takeOne(billing, "k1")), store.Bury))
-		commit(p.awaitOne(brief, billing, "k2"))
+		commit(p.awaitOne(brief, "k2"))
 		outlast()
-		p.run(billing, "k3")
+		p.run("k3")
 	}},
 
 	{"HoldsUpNothing", "An open Complete holds up neither the renewal of its lease nor the deliveries inserted beside it.", func(p *probe) {
@@ -100,7 +100,7 @@ var completeRules = []rule{
 		tx.completes(ds[0], true)
 		sameSet(p, "the leases that Renew called stale", p.renew(long, ds...))
 		p.settleAs(store.Release, ds[1])
-		p.run(billing, "sibling")
+		p.run("sibling")
 		tx.commit()
 		p.settleStale(outcome(ds[0], store.Fail))
 	}},
@@ -117,7 +117,7 @@ var completeRules = []rule{
 	{"TwoAcrossATakeover", "Of all the transactions that complete one delivery at most one commits, also when its lease lapses while the first is open.", func(p *probe) {
 		p.subscribe(billing)
 		p.put(msg("m"))
-		d := p.awaitOne(brief, billing, "m")
+		d := p.awaitOne(brief, "m")
 		outlast()
 		first, second := p.raceCommit(d, func() bool {
 			taken := p.drain(want(billing))
@@ -183,7 +183,7 @@ func (p *probe) finishedIf(committed bool) {
 		p.nothingFor(billing)
 		p.purge(1)
 	} else {
-		p.awaitOne(long, billing, "m")
+		p.awaitOne(long, "m")
 	}
 }
 

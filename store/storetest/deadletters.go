@@ -17,7 +17,7 @@ var deadLetterRules = []rule{
 		p.put(keyed("dead", "k"), msg("failed"), msg("leased"))
 		ds := p.take(billing, "dead", "failed", "leased")
 		p.settle(because(failFor(ds[0], brief), "an earlier error"), outcome(ds[1], store.Fail))
-		p.settle(because(outcome(p.awaitOne(long, billing, "dead"), store.Bury), longestError))
+		p.settle(because(outcome(p.awaitOne(long, "dead"), store.Bury), longestError))
 
 		letters := p.deadLetters(store.DeadFilter{}, 10)
 		same(p, "the number of dead letters", len(letters), 1)

@@ -17,10 +17,10 @@ var keyRules = []rule{
 		p.put(withKey(typed("w", shipped), "k"))
 		p.nothingFor(billing)
 		p.complete(d)
-		p.run(billing, "y", "x", "w")
+		p.run("y", "x", "w")
 		p.purge(4)
 		p.put(keyed("v", "k"), keyed("u", "k"))
-		p.run(billing, "v", "u")
+		p.run("v", "u")
 	}},
 
 	{"LargeInsert", "The deliveries of one large insert line up by key in the request's order.", func(p *probe) {
@@ -40,10 +40,10 @@ var keyRules = []rule{
 	{"StaysFirst", "The first in line stays first through failures, releases and lapses.", func(p *probe) {
 		p.subscribeIn(store.Ordered)
 		p.put(keyed("k1", "k"), keyed("k2", "k"))
-		p.awaitOne(brief, billing, "k1")
-		p.settleAs(store.Release, p.awaitOne(long, billing, "k1"))
+		p.awaitOne(brief, "k1")
+		p.settleAs(store.Release, p.awaitOne(long, "k1"))
 		p.settle(failFor(p.takeOne(billing, "k1"), brief))
-		d := p.awaitOne(long, billing, "k1")
+		d := p.awaitOne(long, "k1")
 		p.settleAs(store.Keep, d)
 		p.nothingFor(billing)
 		p.settleAs(store.Fail, d)
@@ -85,7 +85,7 @@ var keyRules = []rule{
 		p.subscribeIn(store.Ordered)
 		p.put(withKey(typed("k1", shipped), "k"), keyed("k2", "k"))
 		p.takeWant(want(billing, placed))
-		p.run(billing, "k1", "k2")
+		p.run("k1", "k2")
 	}},
 
 	{"DeadLetterHolds", "Under Ordered a dead letter stays first in line, until it is replayed or discarded.", func(p *probe) {
@@ -97,9 +97,9 @@ var keyRules = []rule{
 		p.nothingFor(billing)
 		if a := p.caps.Admin; a != nil {
 			same(p, "the number replayed", call(p, a.Replay, refs(ds[0])), 1)
-			p.run(billing, "k1", "k2")
+			p.run("k1", "k2")
 			same(p, "the number discarded", call(p, a.Discard, refs(ds[1])), 1)
-			p.run(billing, "j2")
+			p.run("j2")
 		}
 	}},
 
@@ -118,7 +118,7 @@ var keyRules = []rule{
 			call(p, a.Discard, refs(dead[2]))
 			p.nothingFor(billing)
 			p.settleAs(store.Release, first)
-			p.run(billing, "k4", "k1", "k2", "k5")
+			p.run("k4", "k1", "k2", "k5")
 		}
 	}},
 
@@ -131,7 +131,7 @@ var keyRules = []rule{
 		k2 := p.takeOne(billing, "k2")
 		p.settleAs(store.Bury, k2)
 		same(p, "the number replayed", call(p, a.Replay, refs(k2, k1)), 2)
-		p.run(billing, "k1", "k2")
+		p.run("k1", "k2")
 	}},
 
 	{"ChangeOfOrder", "An order applies to deliveries made from then on, and those that an earlier order holds back still all run.", func(p *probe) {
@@ -166,7 +166,7 @@ var keyRules = []rule{
 		p.put(keyed("before", "k"))
 		p.promote(1)
 		p.put(keyed("after", "k"))
-		p.run(billing, "before", "scheduled", "after")
+		p.run("before", "scheduled", "after")
 	}},
 
 	{"TransactionKeepsCallOrder", "The inserts of a transaction join their key's line in call order, behind what was there.", func(p *probe) {
@@ -177,7 +177,7 @@ var keyRules = []rule{
 		tx.insert(keyed("x", "k"))
 		tx.commit()
 		p.put(keyed("w", "k"))
-		p.run(billing, "z", "y", "x", "w")
+		p.run("z", "y", "x", "w")
 	}},
 
 	{"LateCommit", "The first in line stays first when a lower Seq commits late.", func(p *probe) {
@@ -190,8 +190,8 @@ var keyRules = []rule{
 		tx.commit()
 		p.nothingFor(billing)
 		p.settle(failFor(d, brief))
-		p.complete(p.awaitOne(long, billing, "first"))
-		p.run(billing, "late", "last")
+		p.complete(p.awaitOne(long, "first"))
+		p.run("late", "last")
 	}},
 
 	{"Concurrent", "However inserts, claims and outcomes overlap, each key's deliveries all run, one at a time, in order.", func(p *probe) {
@@ -221,7 +221,7 @@ var latestRules = []rule{
 		p.subscribeIn(store.LatestOnly)
 		p.subscribe(email)
 		p.put(keyed("old", "k"), withKey(typed("other type", shipped), "k"), keyed("new", "k"))
-		p.run(billing, "other type", "new")
+		p.run("other type", "new")
 		p.take(email, "old", "other type", "new")
 	}},
 
@@ -234,7 +234,7 @@ var latestRules = []rule{
 			p.nothingFor(billing)
 		}
 		p.complete(d)
-		p.run(billing, "v3")
+		p.run("v3")
 	}},
 
 	{"ReplacesTheUnsuccessful", "A failed, dead or released delivery gives way at once to a newer one, whether that came before or after the outcome.", func(p *probe) {
@@ -261,13 +261,13 @@ var latestRules = []rule{
 		p.put(keyed("v1", "k"), withKey(typed("other type", shipped), "k"))
 		d := p.takeOne(billing, "v1")
 		p.settleAs(store.Bury, d)
-		p.run(billing, "other type")
+		p.run("other type")
 		same(p, "the number replayed", call(p, a.Replay, refs(d)), 1)
 		p.settleAs(store.Bury, p.takeOne(billing, "v1"))
 
 		p.put(keyed("v2", "k"))
 		call(p, a.Replay, refs(d))
-		p.run(billing, "v2")
+		p.run("v2")
 		same(p, "the number replayed after the newer one ran", call(p, a.Replay, refs(d)), 0)
 	}},
 

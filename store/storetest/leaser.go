@@ -46,7 +46,7 @@ var leaserRules = []rule{
 		p.settleStale(outcome(held[0], store.Complete))
 
 		p.insertLeased(brief, []store.Message{rich("n")}, offerAll(billing, 1))
-		d := p.awaitOne(long, billing, "n")
+		d := p.awaitOne(long, "n")
 		p.intact(d.Message, rich("n"))
 		same(p, "Counts", d.Counts, store.Counts{Lapses: 1})
 	}},
@@ -97,7 +97,7 @@ var leaserRules = []rule{
 		res, _ := p.insertLeased(long, []store.Message{keyed("k1", "k"), msg("plain"), keyed("k2", "k")}, offerAll(billing, 3), offerAll(email, 3))
 		p.leased(res, store.Offer{Consumer: billing, Messages: []int{1}}, offerAll(email, 3))
 		sameSet(p, "Waiting", res.Waiting, billing)
-		p.run(billing, "k1", "k2")
+		p.run("k1", "k2")
 	}},
 }
 

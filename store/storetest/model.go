@@ -86,6 +86,13 @@ func (m *model) held(lease store.Lease) *modelDelivery {
 	return nil
 }
 
+// takenOver reports whether the lease's delivery is now leased under another token.
+func (m *model) takenOver(lease store.Lease) bool {
+	return slices.ContainsFunc(m.deliveries, func(d *modelDelivery) bool {
+		return d.state == store.Processing && d.lease.Consumer == lease.Consumer && d.lease.Seq == lease.Seq && d.lease != lease
+	})
+}
+
 // settle reports whether the outcome's lease was current.
 func (m *model) settle(o store.Outcome) bool {
 	d := m.held(o.Lease)

@@ -3,7 +3,6 @@ package storetest
 import (
 	"fmt"
 	"maps"
-	"math/rand/v2"
 	"slices"
 	"strings"
 	"time"
@@ -13,7 +12,7 @@ import (
 	"github.com/msgflux-go/msgflux/store"
 )
 
-var modelRules = each([]uint64{1, 2, 3, 4}, func(seed uint64) rule {
+var modelRules = each([]int{1, 2, 3, 4}, func(seed int) rule {
 	return rule{
 		fmt.Sprint("Seed", seed),
 		"After any sequence of calls, a store answers as a plain model of the contract does.",
@@ -30,13 +29,10 @@ type walk struct {
 	trace  []string
 }
 
-func walkModel(p *probe, seed uint64) {
+func walkModel(p *probe, seed int) {
 	const steps = 120
 	w := &walk{probe: p, model: model{messages: map[string]*modelMessage{}}}
 	defer func() {
-		if p.t.Skipped() {
-			p.t.Error("storetest: the walk ran out of random bytes")
-		}
 		if p.failed.Load() {
 			p.t.Logf("the calls so far:\n%s", strings.Join(w.trace, "\n"))
 		}
@@ -49,7 +45,7 @@ func walkModel(p *probe, seed uint64) {
 	w.add(sub(email, placed))
 	w.add(sub(email, shipped))
 
-	moves := []func(*rapid.T){w.insert, w.insert, w.insert, w.claim, w.claim, w.claim, w.claim, w.settle, w.settle, w.settle, w.settle, w.renew, w.purge}
+	moves := []func(*step){w.insert, w.insert, w.insert, w.claim, w.claim, w.claim, w.claim, w.settle, w.settle, w.settle, w.settle, w.renew, w.purge}
 	if p.caps.Scheduler != nil {
 		moves = append(moves, w.schedule, w.schedule, w.cancel, w.promote)
 	}
@@ -58,34 +54,41 @@ func walkModel(p *probe, seed uint64) {
 	}
 
 	// rapid.Check takes its seed and its number of runs from flags, which belong to
-	// the caller's tests. Fed from our own bytes, it makes the same walk every time.
-	entropy := make([]byte, 4<<20)
-	_, _ = rand.NewChaCha8([32]byte{byte(seed)}).Read(entropy)
-	rapid.MakeFuzz(func(t *rapid.T) {
-		guard(func() {
-			for step := range steps {
-				if step == steps/2 {
-					w.add(sub(billing, shipped))
-				}
-				pick(t, moves...)(t)
-			}
-			for _, consumer := range []string{billing, email} {
-				w.logf("drain %s", consumer)
-				p.take(consumer, slices.Collect(maps.Keys(w.model.claimable(want(consumer))))...)
-			}
-		})
-	})(p.t, entropy)
+	// the caller's tests. An example is the same every time.
+	for i, s := range rapid.SliceOfN(anyStep, steps, steps).Example(seed) {
+		if i == steps/2 {
+			w.add(sub(billing, shipped))
+		}
+		pick(s, moves...)(s)
+	}
+	for _, consumer := range []string{billing, email} {
+		w.logf("drain %s", consumer)
+		p.take(consumer, slices.Collect(maps.Keys(w.model.claimable(want(consumer))))...)
+	}
 }
 
-// pick chooses evenly, where rapid by itself would favour the first few.
-func pick[T any](t *rapid.T, options ...T) T {
-	bits := 0
-	for _, bit := range rapid.SliceOfN(rapid.Bool(), 12, 12).Draw(t, "choice") {
-		if bits *= 2; bit {
-			bits++
+// step holds the choices of one move. What they choose among depends on what the
+// store has answered so far.
+type step struct {
+	choices []int
+	used    int
+}
+
+var anyStep = rapid.Map(rapid.SliceOfN(evenChoice, 31, 31), func(choices []int) *step { return &step{choices: choices} })
+
+// evenChoice is built from bits because rapid's integers favour small values.
+var evenChoice = rapid.Map(rapid.SliceOfN(rapid.Bool(), 12, 12), func(bits []bool) (n int) {
+	for _, bit := range bits {
+		if n *= 2; bit {
+			n++
 		}
 	}
-	return options[bits%len(options)]
+	return n
+})
+
+func pick[T any](s *step, options ...T) T {
+	s.used++
+	return options[s.choices[s.used%len(s.choices)]%len(options)]
 }
 
 func (w *walk) logf(format string, args ...any) {
@@ -101,34 +104,34 @@ func (w *walk) add(s store.Subscription) {
 // reusedIDs are few, so that duplicates, replacements and reuse after a purge are common.
 var reusedIDs = strings.Fields("a b c d e f g h")
 
-func (w *walk) message(t *rapid.T, reuse bool) store.Message {
+func (w *walk) message(s *step, reuse bool) store.Message {
 	w.serial++
 	id := fmt.Sprint("m", w.serial)
 	if reuse {
-		id = pick(t, reusedIDs...)
+		id = pick(s, reusedIDs...)
 	}
-	m := withKey(typed(id, pick(t, placed, shipped)), pick(t, "", "", "j", "k", fmt.Sprint("key", w.serial%7)))
+	m := withKey(typed(id, pick(s, placed, shipped)), pick(s, "", "", "j", "k", fmt.Sprint("key", w.serial%7)))
 	return withNonce(m, int64(w.serial))
 }
 
-func (w *walk) insert(t *rapid.T) {
-	msgs := []store.Message{w.message(t, true)}
-	for range pick(t, 0, 0, 1, 2, 3, 5, 8, 70) {
-		msgs = append(msgs, w.message(t, false))
+func (w *walk) insert(s *step) {
+	msgs := []store.Message{w.message(s, true)}
+	for range pick(s, 0, 0, 1, 2, 3, 5, 8, 70) {
+		msgs = append(msgs, w.message(s, false))
 	}
-	slices.Reverse(msgs[:pick(t, 0, len(msgs)/2, len(msgs))])
-	if pick(t, false, false, true) {
+	slices.Reverse(msgs[:pick(s, 0, len(msgs)/2, len(msgs))])
+	if pick(s, false, false, true) {
 		msgs = append(msgs, typed("lost", unheard))
 	}
 	before := len(w.model.deliveries)
 	expected := each(msgs, w.model.insert)
 
-	if w.caps.Leaser == nil || pick(t, false, true) {
+	if w.caps.Leaser == nil || pick(s, false, true) {
 		w.logf("insert %s", show(each(msgs, describe)))
 		sameList(w.probe, "the statuses", statuses(w.probe.insert(msgs...).Placements), expected...)
 		return
 	}
-	offer := offerAll(pick(t, billing, email), pick(t, 1, (len(msgs)+1)/2, len(msgs)))
+	offer := offerAll(pick(s, billing, email), pick(s, 1, (len(msgs)+1)/2, len(msgs)))
 	w.logf("insert %s, offering the first %d to %s", show(each(msgs, describe)), len(offer.Messages), offer.Consumer)
 	res, held := w.insertLeased(long, msgs, offer)
 	sameList(w.probe, "the statuses", statuses(res.Placements), expected...)
@@ -143,10 +146,10 @@ func (w *walk) insert(t *rapid.T) {
 
 func describe(m store.Message) string { return m.ID + " " + m.Type + " key=" + m.Key }
 
-func (w *walk) claim(t *rapid.T) {
-	wanted := want(pick(t, billing, email), pick(t, nil, nil, []string{placed}, []string{shipped})...)
-	wanted.Limit = pick(t, 1, 2, 5, 20, 100)
-	lease := pick(t, long, long, long, brief)
+func (w *walk) claim(s *step) {
+	wanted := want(pick(s, billing, email), pick(s, nil, nil, []string{placed}, []string{shipped})...)
+	wanted.Limit = pick(s, 1, 2, 5, 20, 100)
+	lease := pick(s, long, long, long, brief)
 	w.logf("claim up to %d of %s for %s, for %v", wanted.Limit, wanted.Types, wanted.Consumer, lease)
 	res := w.probe.claim(lease, wanted)
 	w.record(res.Deliveries, w.model.claimable(wanted), lease, len(res.More) == 0)
@@ -174,13 +177,17 @@ func (w *walk) record(ds []store.Delivery, allowed map[string]*modelDelivery, le
 	}
 }
 
-func (w *walk) settle(t *rapid.T) {
+func (w *walk) settle(s *step) {
 	if len(w.given) == 0 {
 		return
 	}
-	// Some of the current leases, and one that is most likely stale.
-	chosen := []store.Delivery{pick(t, w.given...)}
-	every := pick(t, 1, 2, 5)
+	// Some of the current leases, and any one other: if possible, one that was taken over.
+	others := slices.DeleteFunc(slices.Clone(w.given), func(d store.Delivery) bool { return !w.model.takenOver(d.Lease) })
+	if len(others) == 0 {
+		others = w.given
+	}
+	chosen := []store.Delivery{pick(s, others...)}
+	every := pick(s, 1, 2, 5)
 	for i, d := range w.given {
 		if i%every == 0 && d.Lease != chosen[0].Lease && w.model.held(d.Lease) != nil {
 			chosen = append(chosen, d)
@@ -188,9 +195,9 @@ func (w *walk) settle(t *rapid.T) {
 	}
 	var stale []store.Lease
 	outcomes := each(chosen, func(d store.Delivery) store.Outcome {
-		o := outcome(d, pick(t, append([]store.Action{store.Complete, store.Complete, store.Complete}, actions...)...))
+		o := outcome(d, pick(s, append([]store.Action{store.Complete, store.Complete, store.Complete}, actions...)...))
 		if o.Action == store.Fail {
-			o.Delay = pick(t, brief, brief, brief, long)
+			o.Delay = pick(s, brief, brief, brief, long)
 		}
 		w.logf("settle %s for %s: %s %v", d.Message.ID, d.Lease.Consumer, actionNames[o.Action], o.Delay)
 		if !w.model.settle(o) {
@@ -209,11 +216,11 @@ var actionNames = map[store.Action]string{
 }
 
 // renew takes all the leases of one token, since a store may extend them all anyway.
-func (w *walk) renew(t *rapid.T) {
+func (w *walk) renew(s *step) {
 	if len(w.given) == 0 {
 		return
 	}
-	token := pick(t, w.given[len(w.given)/2:]...).Lease.Token
+	token := pick(s, w.given[len(w.given)/2:]...).Lease.Token
 	ds := slices.DeleteFunc(slices.Clone(w.given), func(d store.Delivery) bool { return d.Lease.Token != token })
 	w.logf("renew %s for %s", show(deliveredIDs(ds)), ds[0].Lease.Consumer)
 	var stale []store.Lease
@@ -227,15 +234,15 @@ func (w *walk) renew(t *rapid.T) {
 	sameSet(w.probe, "the leases that Renew called stale", w.probe.renew(long, ds...), stale...)
 }
 
-func (w *walk) purge(*rapid.T) {
+func (w *walk) purge(*step) {
 	w.logf("purge")
 	w.probe.purge(w.model.purge())
 }
 
-func (w *walk) schedule(t *rapid.T) {
-	m := w.message(t, true)
+func (w *walk) schedule(s *step) {
+	m := w.message(s, true)
 	at, rank := lastTime, 0
-	if pick(t, true, true, false) {
+	if pick(s, true, true, false) {
 		at, rank = firstTime.Add(time.Duration(w.serial)*time.Second), w.serial
 	}
 	w.logf("schedule %s at %v", describe(m), at)
@@ -243,26 +250,26 @@ func (w *walk) schedule(t *rapid.T) {
 	same(w.probe, "the Status", statusName(got.Status), w.model.schedule(m, rank))
 }
 
-func (w *walk) cancel(t *rapid.T) {
-	id := pick(t, reusedIDs...)
+func (w *walk) cancel(s *step) {
+	id := pick(s, reusedIDs...)
 	w.logf("cancel %s", id)
 	w.cancels(w.caps.Scheduler, id, w.model.cancel(id))
 }
 
-func (w *walk) promote(*rapid.T) {
+func (w *walk) promote(*step) {
 	w.logf("promote")
 	w.probe.promote(w.model.promote())
 }
 
 // repair replays or discards each dead letter.
-func (w *walk) repair(t *rapid.T) {
+func (w *walk) repair(s *step) {
 	var replay, discard []store.DeliveryRef
 	for _, d := range w.model.deliveries {
 		if d.state != store.DeadLettered {
 			continue
 		}
 		ref := store.DeliveryRef{Seq: d.lease.Seq, Consumer: d.consumer}
-		if pick(t, true, false) {
+		if pick(s, true, false) {
 			w.logf("replay %s for %s", d.message.ID, d.consumer)
 			replay, d.state, d.counts = append(replay, ref), store.Pending, store.Counts{Attempts: d.counts.Attempts}
 		} else {

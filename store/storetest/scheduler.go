@@ -167,17 +167,19 @@ var schedulerRules = []rule{
 	{"CancelRacesPromote", "For each schedule exactly one Promote or one Cancel wins.", func(p *probe) {
 		s := need(p, p.caps.Scheduler)
 		p.subscribe(billing)
-		all := ids(batch("m", 32))
-		for i, id := range all {
-			p.schedule(s, msg(id), firstTime.Add(time.Duration(i)*time.Second))
-		}
+		all := ids(batch("m", 20))
 		var promoted atomic.Int64
 		var cancelled [2][]string
-		for pair := range slices.Chunk(all, 2) { // all four go for the same two schedules
+		for round, id := range all {
+			p.schedule(s, msg(id), firstTime)
 			p.together(4, func(i int) {
-				if i >= len(cancelled) {
+				cancels := i < len(cancelled)
+				if cancels == (round%2 == 0) { // the sides take turns to start late, by ever more
+					time.Sleep(time.Duration(round) * 100 * time.Microsecond)
+				}
+				if !cancels {
 					promoted.Add(int64(call(p, s.Promote, store.PromoteRequest{Limit: 1}).Promoted))
-				} else if id := pair[0]; call(p, s.Cancel, id) {
+				} else if call(p, s.Cancel, id) {
 					cancelled[i] = append(cancelled[i], id)
 				}
 			})

@@ -30,7 +30,7 @@ var renewRules = []rule{
 	{"LastsItsDuration", "A renewed lease lasts for the request's duration from now, and then lapses.", func(p *probe) {
 		p.subscribe(billing)
 		p.put(msg("m"))
-		d := p.awaitOne(brief, billing, "m")
+		d := p.awaitOne(brief, "m")
 		p.notBefore("the renewal", func(lease time.Duration) {
 			sameSet(p, "the leases that Renew called stale", p.renew(lease, d))
 		})
@@ -39,8 +39,8 @@ var renewRules = []rule{
 	{"Fencing", "Renewing a lease that was taken over changes nothing and is reported stale.", func(p *probe) {
 		p.subscribe(billing)
 		p.put(msg("m"))
-		old := p.awaitOne(brief, billing, "m")
-		p.awaitOne(brief, billing, "m")
+		old := p.awaitOne(brief, "m")
+		p.awaitOne(brief, "m")
 		sameSet(p, "the leases that Renew called stale", p.renew(long, old), old.Lease)
 		outlast()
 		p.take(billing, "m")
@@ -91,7 +91,7 @@ var settleRules = []rule{
 
 			counts.Attempts++
 			p.settle(store.Outcome{Lease: d.Lease, Action: store.Fail, Counts: counts, Error: "no delay"})
-			d = p.awaitOne(long, billing, "m")
+			d = p.awaitOne(long, "m")
 			same(p, "Counts after a Fail", d.Counts, counts)
 		}
 	}},
@@ -117,8 +117,8 @@ var settleRules = []rule{
 	{"Fencing", "An outcome under a lease that was taken over changes nothing and is reported stale.", func(p *probe) {
 		p.subscribe(billing)
 		p.put(msg("m"))
-		old := p.awaitOne(brief, billing, "m")
-		current := p.awaitOne(brief, billing, "m")
+		old := p.awaitOne(brief, "m")
+		current := p.awaitOne(brief, "m")
 		for _, action := range actions {
 			p.settleStale(outcome(old, action))
 		}
@@ -152,8 +152,8 @@ var settleRules = []rule{
 	{"OldAndNewLeaseTogether", "When one request has an old and a current lease of a delivery, only the current one counts.", func(p *probe) {
 		p.subscribe(billing)
 		p.put(msg("m"))
-		old := p.awaitOne(brief, billing, "m")
-		current := p.awaitOne(long, billing, "m")
+		old := p.awaitOne(brief, "m")
+		current := p.awaitOne(long, "m")
 		sameSet(p, "the leases that Renew called stale", p.renew(long, current, old), old.Lease)
 		sameSet(p, "the leases that Settle called stale", p.trySettle(outcome(old, store.Complete), outcome(current, store.Release)), old.Lease)
 		p.take(billing, "m")

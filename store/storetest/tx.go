@@ -151,12 +151,12 @@ var transactionRules = []rule{
 		if !p.harness.SingleWriter {
 			p.subscribe(email, shipped)
 			p.put(msg("overtaking"))
-			p.run(billing, "overtaking")
+			p.run("overtaking")
 			p.purge(1)
 		}
 		tx.commit()
 		p.purge(0)
-		p.run(billing, "late")
+		p.run("late")
 		p.purge(1)
 	}},
 

@@ -1,0 +1,152 @@
+package storetest_test
+
+import (
+	"context"
+	"errors"
+	"os"
+	"os/exec"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/msgflux-go/msgflux/memstore"
+	"github.com/msgflux-go/msgflux/store"
+	"github.com/msgflux-go/msgflux/store/storetest"
+)
+
+// altered is memstore with some methods or capabilities replaced.
+type altered struct {
+	*memstore.Store
+	caps   store.Capabilities
+	insert func(context.Context, store.InsertRequest) (store.InsertResult, error)
+	claim  func(context.Context, store.ClaimRequest) (store.ClaimResult, error)
+	renew  func(context.Context, store.RenewRequest) (store.FencedResult, error)
+	settle func(context.Context, store.SettleRequest) (store.FencedResult, error)
+	purge  func(context.Context, store.PurgeRequest) (store.PurgeResult, error)
+}
+
+func (s *altered) Capabilities() store.Capabilities { return s.caps }
+
+func (s *altered) Insert(ctx context.Context, req store.InsertRequest) (store.InsertResult, error) {
+	return s.insert(ctx, req)
+}
+
+func (s *altered) Claim(ctx context.Context, req store.ClaimRequest) (store.ClaimResult, error) {
+	return s.claim(ctx, req)
+}
+
+func (s *altered) Renew(ctx context.Context, req store.RenewRequest) (store.FencedResult, error) {
+	return s.renew(ctx, req)
+}
+
+func (s *altered) Settle(ctx context.Context, req store.SettleRequest) (store.FencedResult, error) {
+	return s.settle(ctx, req)
+}
+
+func (s *altered) Purge(ctx context.Context, req store.PurgeRequest) (store.PurgeResult, error) {
+	return s.purge(ctx, req)
+}
+
+func harness(alter func(*altered)) storetest.Harness {
+	return storetest.Harness{
+		New: func(*testing.T) store.Store {
+			m := memstore.New()
+			s := &altered{m, m.Capabilities(), m.Insert, m.Claim, m.Renew, m.Settle, m.Purge}
+			alter(s)
+			return s
+		},
+		Begin: func(_ *testing.T, s store.Store) storetest.Tx {
+			tx := s.(*altered).Begin()
+			return storetest.Tx{Tx: tx, Commit: tx.Commit, Rollback: tx.Rollback}
+		},
+	}
+}
+
+func TestOnlyTheRequiredMethods(t *testing.T) {
+	t.Parallel()
+	h := harness(func(s *altered) { s.caps = store.Capabilities{} })
+	h.Begin = nil
+	storetest.Run(t, h)
+}
+
+var requiredGroups = regexp.MustCompile(`/(General|Subscribe|Insert|Claim|Renew|Settle|Purge|Model)/`)
+
+// No case may lean on a capability that it does not ask for.
+func TestEachCapabilityAlone(t *testing.T) {
+	t.Parallel()
+	for name, only := range map[string]func(store.Capabilities) store.Capabilities{
+		"Scheduler": func(c store.Capabilities) store.Capabilities { return store.Capabilities{Scheduler: c.Scheduler} },
+		"Leaser":    func(c store.Capabilities) store.Capabilities { return store.Capabilities{Leaser: c.Leaser} },
+		"Keys":      func(c store.Capabilities) store.Capabilities { return store.Capabilities{Keys: c.Keys} },
+		"Periodic":  func(c store.Capabilities) store.Capabilities { return store.Capabilities{Periodic: c.Periodic} },
+		"Admin":     func(c store.Capabilities) store.Capabilities { return store.Capabilities{Admin: c.Admin} },
+		"Transactions": func(c store.Capabilities) store.Capabilities {
+			return store.Capabilities{Transactions: alteredTransactions{c.Transactions, func(w store.TxWriter) store.TxWriter { return unscheduled{w} }}}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			h := harness(func(s *altered) { s.caps = only(s.caps) })
+			newStore := h.New
+			h.New = func(t *testing.T) store.Store {
+				if requiredGroups.MatchString(t.Name()) {
+					t.Skip("TestOnlyTheRequiredMethods runs this case")
+				}
+				return newStore(t)
+			}
+			storetest.Run(t, h)
+		})
+	}
+}
+
+type alteredTransactions struct {
+	store.Transactions
+	wrap func(store.TxWriter) store.TxWriter
+}
+
+func (a alteredTransactions) Bind(tx store.Tx) (store.TxWriter, error) {
+	w, err := a.Transactions.Bind(tx)
+	return a.wrap(w), err
+}
+
+// unscheduled is the writer of a store without a Scheduler.
+type unscheduled struct{ store.TxWriter }
+
+func (unscheduled) Schedule(context.Context, store.ScheduleRequest) (store.Placement, error) {
+	return store.Placement{}, errors.ErrUnsupported
+}
+
+func (unscheduled) Cancel(context.Context, string) (bool, error) { return false, errors.ErrUnsupported }
+
+const brokenVariable = "STORETEST_BROKEN_STORE"
+
+// A failing test cannot be undone, so each broken store meets the suite in a
+// process of its own.
+func TestBrokenStoresFail(t *testing.T) {
+	t.Parallel()
+	for _, b := range brokenStores {
+		t.Run(b.name, func(t *testing.T) {
+			if os.Getenv(brokenVariable) == b.name {
+				storetest.Run(t, harness(b.alter))
+				return
+			}
+			t.Parallel()
+			self, err := os.Executable()
+			if err != nil {
+				t.Fatal(err)
+			}
+			for _, rule := range strings.Fields(b.failsIn) {
+				name := t.Name() + "/" + rule
+				cmd := exec.CommandContext(t.Context(), self, "-test.run=^"+strings.ReplaceAll(name, "/", "$/^")+"$")
+				cmd.Env = append(os.Environ(), brokenVariable+"="+b.name)
+				out, err := cmd.CombinedOutput()
+				for _, part := range []string{"--- FAIL: " + name + " ", "rule: ", " but: "} {
+					if err == nil || !strings.Contains(string(out), part) {
+						t.Fatalf("%s did not report the breach: %v\n%s", rule, err, out)
+					}
+				}
+				t.Logf("%s", out)
+			}
+		})
+	}
+}
