@@ -79,8 +79,8 @@ func wantList(t *testing.T, what string, got []string, want ...string) {
 	}
 }
 
-func (f fixture) due(consumer, msgType string) (ids []string) {
-	for _, d := range f.Take(consumer, msgType, 10000) {
+func (f fixture) due(consumer string) (ids []string) {
+	for _, d := range f.Take(consumer, "Order", 10000) {
 		ids = append(ids, d.Message.ID)
 	}
 	return ids
@@ -115,9 +115,9 @@ func TestPauseAndResume(t *testing.T) {
 	f := setUp(t)
 	f.Publish(seed.Numbered("m", "Order", 1)...)
 	wantErr(t, f.Pause(t.Context(), "billing"), nil)
-	wantList(t, "due while paused", f.due("billing", "Order"))
+	wantList(t, "due while paused", f.due("billing"))
 	wantErr(t, f.Resume(t.Context(), "billing"), nil)
-	wantList(t, "due once resumed", f.due("billing", "Order"), "m0")
+	wantList(t, "due once resumed", f.due("billing"), "m0")
 	wantList(t, "woken", f.woken, "billing")
 
 	f.Route("email", "Order")

@@ -93,7 +93,7 @@ func TestAGroupIsItsWholeError(t *testing.T) {
 	wantList(t, "listed", f.dead(t, small), "billing/a0", "billing/c0", "billing/c1")
 	_, err = f.Replay(t.Context(), small, nil)
 	wantErr(t, err, nil)
-	wantList(t, "replayed", f.due("billing", "Order"), "a0", "c0", "c1")
+	wantList(t, "replayed", f.due("billing"), "a0", "c0", "c1")
 }
 
 func TestReplayKeepsOrderAndConsumer(t *testing.T) {
@@ -117,8 +117,8 @@ func TestReplayKeepsOrderAndConsumer(t *testing.T) {
 	}
 	wantList(t, "progress", reports, "500/1200", "1000/1200", "1200/1200")
 	wantList(t, "woken", f.woken, "billing", "billing", "billing")
-	wantList(t, "billing", f.due("billing", "Order"), want...)
-	wantList(t, "email", f.due("email", "Order"))
+	wantList(t, "billing", f.due("billing"), want...)
+	wantList(t, "email", f.due("email"))
 }
 
 func TestReplayEndsWhileMessagesKeepDying(t *testing.T) {
@@ -149,7 +149,7 @@ func TestAnInterruptedDiscardCanBeContinued(t *testing.T) {
 	if err != nil || first != 500 || rest != 200 {
 		t.Errorf("discarded %d, then %d, %v; want 500, then 200", first, rest, err)
 	}
-	wantList(t, "due", f.due("billing", "Order"))
+	wantList(t, "due", f.due("billing"))
 }
 
 func TestDiscardFreesAnOrderedKey(t *testing.T) {
@@ -159,5 +159,5 @@ func TestDiscardFreesAnOrderedKey(t *testing.T) {
 	_, err := f.Discard(t.Context(), admin.DeadFilter{ID: "first"}, nil)
 	wantErr(t, err, nil)
 	wantList(t, "woken", f.woken, "billing")
-	wantList(t, "due", f.due("billing", "Order"), "second")
+	wantList(t, "due", f.due("billing"), "second")
 }

@@ -69,12 +69,12 @@ func newShop(t *testing.T) *shop {
 	s.Bury(s.Take("billing", placed, 1), timeout)
 	s.Dead("billing", timeout, s.make(placed, 127)...)
 	s.Dead("billing", "charge order: card declined: insufficient funds", s.make(placed, 14)...)
-	s.work("email", placed, 1000)
-	s.Publish(s.make(placed, 420)...)
+	s.work("email", placed, 5000)
+	s.Publish(s.make(placed, 2500)...)
 	s.Fail(s.Take("billing", placed, 86), timeout, time.Hour)
 	s.Take("billing", placed, 24)
 	s.Take("email", placed, 6)
-	s.work("email", placed, 1000)
+	s.work("email", placed, 5000)
 
 	stuck, behind := s.make(paid, 3), s.make(paid, 3)
 	for i := range behind {
@@ -99,10 +99,10 @@ func newShop(t *testing.T) *shop {
 
 // trade runs the shop for a second of a rush that billing cannot keep up with.
 func (s *shop) trade(second float64) {
-	rush := math.Exp(-math.Pow((second-34)/15, 2))
+	rush := math.Exp(-(second - 34) * (second - 34) / 225)
 	s.work("email", placed, 62)
 	s.work("shipping", paid, 100)
-	s.work("billing", placed, int(8+second*second/110))
+	s.work("billing", placed, int(8+second*second/75))
 	s.Publish(s.make(placed, int(16+70*rush+7*math.Sin(second/1.7)))...)
 	s.Publish(s.make(paid, int(4+3*math.Sin(second/3)))...)
 	if second > 40 {
