@@ -1,0 +1,89 @@
+// Package simulation runs several buses over one memstore in simulated time,
+// under a workload and faults that are drawn from a seed.
+//
+// A seed fixes the scenario, but not the order in which goroutines run at one
+// instant, so reproducing a failure may take a few tries.
+package simulation
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+	"testing/synctest"
+)
+
+var (
+	seedFlag  = flag.Uint64("seed", 0, "run only this seed, and log its events")
+	seedsFlag = flag.Uint64("seeds", 0, "how many seeds to run (default 300, or 2000 if CI=true)")
+)
+
+func seeds() (first, last uint64) {
+	switch {
+	case *seedFlag != 0:
+		return *seedFlag, *seedFlag
+	case *seedsFlag != 0:
+		return 1, *seedsFlag
+	case os.Getenv("CI") == "true":
+		return 1, 2000
+	}
+	return 1, 300
+}
+
+func TestSimulation(t *testing.T) {
+	first, last := seeds()
+	for seed := first; seed <= last; seed++ {
+		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
+			t.Parallel()
+			events, err := simulate(t, seed, nil)
+			if err != nil {
+				t.Errorf("seed %d: %v\nrerun: go test ./integration/simulation -run TestSimulation -seed %[1]d -count 100 -failfast", seed, err)
+			}
+			if *seedFlag != 0 {
+				t.Log("\n" + strings.Join(events, "\n"))
+			}
+		})
+	}
+}
+
+// A checker that cannot fail proves nothing, so each mutant breaks a rule on
+// purpose and must be caught within the seeds of an ordinary run.
+func TestMutantsAreCaught(t *testing.T) {
+	for _, tc := range []struct {
+		name    string
+		mutate  mutation
+		symptom string
+	}{
+		{"removed fence", removeFence, "ran at the same time"},
+		{"ack before the handler", ackEarly, " lost ["},
+	} {
+		t.Run(tc.name, func(t *testing.T) {
+			t.Parallel()
+			for seed := uint64(1); seed <= 300; seed++ {
+				if _, err := simulate(t, seed, tc.mutate); err != nil && strings.Contains(err.Error(), tc.symptom) {
+					t.Logf("caught by seed %d: %v", seed, err)
+					return
+				}
+			}
+			t.Errorf("no seed reported %q", tc.symptom)
+		})
+	}
+}
+
+// simulate runs one seed, and returns what happened and what was wrong with it.
+func simulate(t *testing.T, seed uint64, mutate mutation) (events []string, err error) {
+	defer func() {
+		// This is how synctest reports a goroutine that was left behind.
+		if r := recover(); r != nil {
+			err = errors.Join(err, fmt.Errorf("%v", r))
+		}
+	}()
+	synctest.Test(t, func(*testing.T) {
+		w := newWorld(newScenario(seed), mutate)
+		err = w.run()
+		events = w.events
+	})
+	return events, err
+}
