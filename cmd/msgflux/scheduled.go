@@ -1,0 +1,63 @@
+package main
+
+import (
+	"context"
+	"time"
+
+	"github.com/msgflux-go/msgflux/admin"
+	"github.com/msgflux-go/msgflux/internal/human"
+	"github.com/msgflux-go/msgflux/store"
+)
+
+type scheduleJSON struct {
+	ID    string    `json:"id"`
+	Type  string    `json:"type"`
+	Key   string    `json:"key"`
+	DueAt time.Time `json:"due_at"`
+}
+
+func (in *invocation) scheduledList(ctx context.Context) error {
+	schedules, next, err := in.client.Schedules(ctx, in.filter.Type, in.page)
+	switch {
+	case err != nil:
+		return err
+	case in.json:
+		return writeJSON(in.out, struct {
+			Schedules []scheduleJSON `json:"schedules"`
+			Next      string         `json:"next_cursor"`
+		}{mapped(schedules, func(s store.Schedule) scheduleJSON { return scheduleJSON{s.ID, s.Type, s.Key, s.At.UTC()} }), next})
+	case len(schedules) == 0:
+		in.out.linef("No scheduled messages are waiting.")
+		return nil
+	}
+	rows := [][]string{{"ID", "TYPE", "KEY", "DUE"}}
+	for _, s := range schedules {
+		rows = append(rows, []string{s.ID, s.Type, orDash(s.Key), moment(s.At)})
+	}
+	in.out.table(rows)
+	in.noteNextPage(next)
+	return nil
+}
+
+func (in *invocation) scheduledCancel(ctx context.Context) error {
+	id, err := in.subject("message's id", in.filter.ID)
+	if err != nil {
+		return err
+	}
+	if !in.yes {
+		if _, _, err := in.client.Find(ctx, admin.Query{ID: id}); err != nil {
+			return err
+		}
+		return unconfirmed("this would cancel %q for good", id)
+	}
+	if err := in.client.CancelScheduled(ctx, id); err != nil {
+		return err
+	}
+	if in.json {
+		return writeJSON(in.out, map[string]string{"cancelled": id})
+	}
+	in.out.linef("Cancelled %s.", id)
+	return nil
+}
+
+func moment(t time.Time) string { return human.Time(t) + " (" + human.Relative(t, time.Now()) + ")" }
