@@ -1,0 +1,155 @@
+package pgstore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/msgflux-go/msgflux/store"
+)
+
+// Nearly every call is one transaction, sent in one round trip. A client that
+// freezes can then hold no lock, and each transaction sets for itself whatever
+// it depends on, so neither the session's defaults nor a pooler matter.
+
+// mode is the settings of one transaction.
+type mode string
+
+const (
+	common = `SELECT set_config('statement_timeout', '0', true), set_config('lock_timeout', '0', true),
+		set_config('bytea_output', 'hex', true), set_config('jit', 'off', true)`
+
+	// A queue's tables swing between empty and huge, and a plan that was cached
+	// while they were empty would scan them. With these settings, and with joins
+	// written as ranges (BETWEEN x AND x), which can be neither hashed nor merged,
+	// an index probe for each row is the only plan there is.
+	pinned = `, set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true),
+		set_config('enable_indexscan', 'on', true), set_config('enable_nestloop', 'on', true),
+		set_config('plan_cache_mode', 'force_generic_plan', true)`
+
+	// flushCommit keeps a stricter setting, such as remote_apply.
+	flushCommit = `set_config('synchronous_commit',
+		coalesce(nullif(current_setting('synchronous_commit'), 'off'), 'on'), true)`
+
+	// durable is for writes that must survive a power cut.
+	durable mode = common + pinned + ", " + flushCommit
+	// relaxed is for reads, and for writes whose loss only repeats a delivery.
+	relaxed mode = common + pinned + `, set_config('synchronous_commit', 'off', true)`
+	// scanning is for work that goes over whole tables.
+	scanning mode = common + `, set_config('plan_cache_mode', 'force_custom_plan', true),
+		set_config('max_parallel_workers_per_gather', '0', true), set_config('work_mem', '32MB', true), ` + flushCommit
+)
+
+// transaction gathers statements for one round trip.
+type transaction struct {
+	store *Store
+	batch pgx.Batch
+}
+
+func (s *Store) begin(m mode) *transaction {
+	t := &transaction{store: s}
+	t.batch.Queue("BEGIN ISOLATION LEVEL READ COMMITTED")
+	t.batch.Queue(string(m))
+	return t
+}
+
+// add queues a statement. Its rows can be had through the result's callbacks.
+func (t *transaction) add(template string, args ...any) *pgx.QueuedQuery {
+	return t.batch.Queue(t.store.schema.sql(template), args...)
+}
+
+// lock queues taking one of the schema's advisory locks until the commit.
+func (t *transaction) lock(purpose string) {
+	t.add(`SELECT pg_advisory_xact_lock($1::bigint)`, t.store.schema.lockID(purpose))
+}
+
+func (t *transaction) commit(ctx context.Context, pool *pgxpool.Pool, doing string) error {
+	t.batch.Queue("COMMIT")
+	return wrap(doing, t.store.send(ctx, pool, &t.batch))
+}
+
+// each calls fn after scanning each of a statement's rows into dest.
+func each(q *pgx.QueuedQuery, dest []any, fn func()) {
+	q.Query(func(rows pgx.Rows) error {
+		_, err := pgx.ForEachRow(rows, dest, func() error { fn(); return nil })
+		return err
+	})
+}
+
+// into scans a statement's only row.
+func into(q *pgx.QueuedQuery, dest ...any) {
+	q.QueryRow(func(row pgx.Row) error { return row.Scan(dest...) })
+}
+
+var errClosed = fmt.Errorf("the store is closed: %w", store.ErrRejected)
+
+// withConn lends fn a connection.
+func (s *Store) withConn(ctx context.Context, pool *pgxpool.Pool, fn func(*pgxpool.Conn) error) error {
+	if s.open.Err() != nil {
+		return errClosed
+	}
+	return pool.AcquireFunc(ctx, func(conn *pgxpool.Conn) error {
+		err := fn(conn)
+		// After a failover this may be a standby; a new connection can find the primary.
+		if sqlState(err) == readOnlyTransaction {
+			_ = conn.Conn().Close(ctx)
+		}
+		return err
+	})
+}
+
+func (s *Store) send(ctx context.Context, pool *pgxpool.Pool, batch *pgx.Batch) error {
+	return s.withConn(ctx, pool, func(conn *pgxpool.Conn) error { return conn.SendBatch(ctx, batch).Close() })
+}
+
+// interact runs a transaction of several round trips. The server ends it if the
+// client stalls, so that its locks are not held for long.
+func (s *Store) interact(ctx context.Context, pool *pgxpool.Pool, fn func(pgx.Tx) error) error {
+	return s.withConn(ctx, pool, func(conn *pgxpool.Conn) error {
+		return pgx.BeginTxFunc(ctx, conn, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
+			const settings = common + ", " + flushCommit + `, set_config('idle_in_transaction_session_timeout', '10s', true)`
+			if _, err := tx.Exec(ctx, settings); err != nil {
+				return err
+			}
+			return fn(tx)
+		})
+	})
+}
+
+const (
+	uniqueViolation      = "23505"
+	readOnlyTransaction  = "25006"
+	serializationFailure = "40001"
+)
+
+func sqlState(err error) string {
+	// Both pgx and lib/pq have this method.
+	if coded, ok := errors.AsType[interface {
+		error
+		SQLState() string
+	}](err); ok {
+		return coded.SQLState()
+	}
+	return ""
+}
+
+// wrap names the package and the work, and marks errors that a repeat cannot
+// cure: bad data, a broken constraint, a missing object or right.
+func wrap(doing string, err error) error {
+	code := sqlState(err)
+	switch {
+	case err == nil:
+		return nil
+	// A pooler that loses a prepared statement causes 42P05, which passes.
+	case strings.HasPrefix(code, "22"), strings.HasPrefix(code, "23"), strings.HasPrefix(code, "3F"),
+		strings.HasPrefix(code, "42") && code != "42P05", strings.HasPrefix(code, "54"):
+		return fmt.Errorf("pgstore: %s: %w: %w", doing, store.ErrRejected, err)
+	case code == "42P05" || code == "26000":
+		return fmt.Errorf("pgstore: %s: %w (behind PgBouncer, add default_query_exec_mode=cache_describe to the URL)", doing, err)
+	}
+	return fmt.Errorf("pgstore: %s: %w", doing, err)
+}

@@ -1,0 +1,134 @@
+package pgstore
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"math/bits"
+	"slices"
+	"time"
+
+	"github.com/msgflux-go/msgflux/store"
+)
+
+// Both statements take ranges of message numbers, one for each block.
+const (
+	fetchSQL = `
+		SELECT m.seq, m.published, m.nonce, m.encoding, m.id, coalesce(m.key, ''), m.headers, m.payload
+		FROM unnest($1::bigint[], $2::bigint[], $3::bigint[]) r(low, high, mask)
+		JOIN {schema}.messages m ON m.seq BETWEEN r.low AND r.high AND (r.mask >> (m.seq & 63)::int) & 1 = 1`
+	pastsSQL = `
+		SELECT p.* FROM unnest($1::bigint[], $2::bigint[]) r(low, high), LATERAL (
+			SELECT seq, consumer, attempts, failures, false FROM {schema}.history WHERE seq BETWEEN r.low AND r.high
+			UNION ALL
+			SELECT seq, consumer, attempts, 0, true FROM {schema}.tx_completions WHERE seq BETWEEN r.low AND r.high
+			OFFSET 0
+		) p`
+)
+
+type deliveryKey struct{ seq, consumer int64 }
+
+// past is what earlier dispatches have left of a delivery.
+type past struct {
+	counts    store.Counts
+	completed bool
+}
+
+// fetch reads the messages of leased runs, each once however many consumers want it.
+func (s *Store) fetch(ctx context.Context, token int64, claims []*claim, res *store.ClaimResult) error {
+	masks, total := map[int64]int64{}, 0
+	for _, c := range claims {
+		total += c.total
+		for _, r := range c.runs {
+			masks[blockOf(r.seq)] |= r.mask
+		}
+	}
+	if total == 0 {
+		return nil
+	}
+	msgs, pasts, err := s.read(ctx, masks, total)
+	if err != nil {
+		return err
+	}
+
+	res.Deliveries = make([]store.Delivery, 0, total)
+	var finished []store.Outcome
+	for _, c := range claims {
+		before := len(finished)
+		for _, e := range c.inOrder() {
+			lease := store.Lease{Consumer: c.Consumer, Seq: e.seq, Token: token}
+			p := pasts[deliveryKey{e.seq, c.id}]
+			i, found := slices.BinarySearchFunc(msgs, e.seq, func(m fetched, seq int64) int { return cmp.Compare(m.seq, seq) })
+			if p.completed || !found {
+				// Its handler committed the completion, and died before the run was told.
+				finished = append(finished, store.Outcome{Lease: lease, Action: store.Complete})
+				continue
+			}
+			msg := msgs[i].Message
+			msg.Type, p.counts.Lapses = e.run.typ, e.run.lapses
+			res.Deliveries = append(res.Deliveries, store.Delivery{Lease: lease, Message: msg, Counts: p.counts})
+		}
+		if len(finished) > before && !slices.Contains(res.More, c.Consumer) {
+			res.More = append(res.More, c.Consumer)
+		}
+	}
+	if len(finished) > 0 {
+		// If this fails they lapse and come here again.
+		_, _ = s.Settle(ctx, store.SettleRequest{Outcomes: finished})
+	}
+	return nil
+}
+
+type fetched struct {
+	seq int64
+	store.Message
+}
+
+// read returns the messages that the masks name, by rising number, and their pasts.
+func (s *Store) read(ctx context.Context, masks map[int64]int64, sizeHint int) ([]fetched, map[deliveryKey]past, error) {
+	blocks := slices.Sorted(maps.Keys(masks))
+	lows := column(blocks, func(b int64) int64 { return b + int64(bits.TrailingZeros64(uint64(masks[b]))) })
+	highs := column(blocks, func(b int64) int64 { return b + int64(bits.Len64(uint64(masks[b]))) - 1 })
+	t := s.begin(relaxed)
+
+	msgs := make([]fetched, 0, sizeHint)
+	var m fetched
+	var published int64
+	var encoding int16
+	q := t.add(fetchSQL, lows, highs, column(blocks, func(b int64) int64 { return masks[b] }))
+	each(q, []any{&m.seq, &published, &m.Nonce, &encoding, &m.ID, &m.Key, &m.Headers, &m.Payload}, func() {
+		m.PublishedAt, m.Encoding = time.UnixMicro(published), uint8(encoding)
+		msgs = append(msgs, m)
+	})
+
+	pasts := map[deliveryKey]past{}
+	var key deliveryKey
+	var p past
+	each(t.add(pastsSQL, lows, highs), []any{&key.seq, &key.consumer, &p.counts.Attempts, &p.counts.Failures, &p.completed}, func() {
+		if !pasts[key].completed {
+			pasts[key] = p
+		}
+	})
+	if err := t.commit(ctx, s.pool, "fetch claimed messages"); err != nil {
+		return nil, nil, err
+	}
+	slices.SortFunc(msgs, func(a, b fetched) int { return cmp.Compare(a.seq, b.seq) })
+	return msgs, pasts, nil
+}
+
+type claimedSeq struct {
+	seq int64
+	run *claimedRun
+}
+
+// inOrder lists a claim's deliveries, those due longest first.
+func (c *claim) inOrder() []claimedSeq {
+	list := make([]claimedSeq, 0, c.total)
+	for i, r := range c.runs {
+		for seq := range seqsOf(blockOf(r.seq), r.mask) {
+			list = append(list, claimedSeq{seq, &c.runs[i]})
+		}
+	}
+	slices.SortFunc(list, func(a, b claimedSeq) int { return cmp.Or(cmp.Compare(a.run.due, b.run.due), cmp.Compare(a.seq, b.seq)) })
+	return list
+}

@@ -1,0 +1,142 @@
+// Package pgstore is the PostgreSQL store for msgflux. It has every capability
+// of package store, and needs PostgreSQL 14 or later.
+//
+// Polling is the guarantee and LISTEN/NOTIFY a hint. Every name is qualified by
+// the schema and nothing relies on session state, so the store also works behind
+// a transaction pooler.
+package pgstore
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/msgflux-go/msgflux/store"
+)
+
+const (
+	// ownConns is the size of the store's own pool. LISTEN takes one more.
+	ownConns       = 3
+	connectTimeout = 10 * time.Second
+	pingTimeout    = time.Second
+)
+
+// Store is a [store.Store] on PostgreSQL. It is safe for concurrent use, also by
+// several buses.
+type Store struct {
+	cfg    config
+	schema *schema
+	// pool carries publishes, claims, purges and administration. own carries what
+	// must go on while the application holds all of pool: renewals, outcomes,
+	// wake-ups and look-ups on behalf of an open transaction.
+	pool, own *pgxpool.Pool
+	ownsPool  bool
+	open      context.Context // ends at Close
+	close     context.CancelFunc
+
+	routes    atomic.Pointer[routes]
+	claimants sync.Map // consumer name → *claimant
+}
+
+var _ store.Store = (*Store)(nil)
+
+// Open connects to the database at url, in any form that pgx accepts, and brings
+// the schema up to date. The store owns the connections until [Store.Close].
+func Open(ctx context.Context, url string, opts ...Option) (*Store, error) {
+	cfg, err := pgxpool.ParseConfig(url)
+	if err != nil {
+		return nil, fmt.Errorf("pgstore: %w", err)
+	}
+	pool, err := newPool(ctx, cfg)
+	if err != nil {
+		return nil, err
+	}
+	s, err := New(ctx, pool, opts...)
+	if err != nil {
+		pool.Close()
+		return nil, err
+	}
+	s.ownsPool = true
+	return s, nil
+}
+
+// New is [Open] on a pool that the application keeps. The store holds none of
+// its connections while a handler runs. Beside the pool it opens up to four
+// connections of its own, with the same configuration, which [Store.Close] closes.
+func New(ctx context.Context, pool *pgxpool.Pool, opts ...Option) (*Store, error) {
+	cfg, err := newConfig(opts)
+	if err != nil {
+		return nil, err
+	}
+	if pool == nil {
+		return nil, errors.New("pgstore: the pool is nil")
+	}
+	ownCfg := pool.Config()
+	ownCfg.MaxConns, ownCfg.MinConns, ownCfg.MinIdleConns = ownConns, 0, 0
+	own, err := newPool(ctx, ownCfg)
+	if err != nil {
+		return nil, err
+	}
+	s := &Store{cfg: cfg, schema: newSchema(cfg.schema), pool: pool, own: own}
+	s.open, s.close = context.WithCancel(context.Background())
+	if err := s.prepare(ctx); err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
+	return s, nil
+}
+
+// newPool bounds the waits that pgx leaves long or open.
+func newPool(ctx context.Context, cfg *pgxpool.Config) (*pgxpool.Pool, error) {
+	cfg.ConnConfig.ConnectTimeout = cmp.Or(cfg.ConnConfig.ConnectTimeout, connectTimeout)
+	cfg.PingTimeout = cmp.Or(cfg.PingTimeout, pingTimeout)
+	if cfg.ConnConfig.DefaultQueryExecMode == pgx.QueryExecModeDescribeExec {
+		// Behind a transaction pooler this mode gives wrong answers without an error.
+		cfg.ConnConfig.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe
+	}
+	pool, err := pgxpool.NewWithConfig(context.WithoutCancel(ctx), cfg)
+	if err != nil {
+		return nil, fmt.Errorf("pgstore: %w", err)
+	}
+	return pool, nil
+}
+
+func (s *Store) prepare(ctx context.Context) error {
+	if err := s.own.Ping(ctx); err != nil {
+		return fmt.Errorf("pgstore: cannot reach the database: %w", err)
+	}
+	if err := s.migrate(ctx); err != nil {
+		return err
+	}
+	_, err := s.loadRoutes(ctx)
+	return err
+}
+
+// Close closes the connections that the store opened. Shut the bus down first.
+// It is safe to call again.
+func (s *Store) Close() error {
+	s.close()
+	s.own.Close()
+	if s.ownsPool {
+		s.pool.Close()
+	}
+	return nil
+}
+
+// Capabilities implements [store.Store].
+func (s *Store) Capabilities() store.Capabilities {
+	caps := store.Capabilities{
+		Scheduler: scheduler{s}, Leaser: leaser{s}, Transactions: transactions{s},
+		Keys: keys{s}, Periodic: periodic{s}, Admin: admin{s},
+	}
+	if !s.cfg.noNotify {
+		caps.Wakeups = wakeups{s}
+	}
+	return caps
+}

@@ -1,0 +1,99 @@
+package pgstore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// quietFor is how long a listener hears nothing before it checks its connection.
+const quietFor = 10 * time.Second
+
+// NOTIFY holds a server-wide lock until its commit, so it has a transaction of its
+// own, which waits for no flush.
+const notifySQL = `SELECT set_config('synchronous_commit', 'off', true), pg_notify($1::text, name) FROM unnest($2::text[]) name`
+
+type wakeups struct{ *Store }
+
+// channel is a hash, since a schema's name can be as long as a channel's may be.
+func (s wakeups) channel() string { return fmt.Sprintf("msgflux_%016x", uint64(hash(s.schema.name))) }
+
+func (s wakeups) Notify(ctx context.Context, consumers []string) error {
+	if len(consumers) == 0 {
+		consumers = []string{""}
+	}
+	var batch pgx.Batch
+	batch.Queue(notifySQL, s.channel(), consumers)
+	return wrap("notify", s.send(ctx, s.own, &batch))
+}
+
+func (s wakeups) Listen(ctx context.Context, wake func(consumers []string)) error {
+	if s.open.Err() != nil {
+		return wrap("listen", errClosed)
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(s.open, cancel)()
+
+	conn, err := s.listen(ctx)
+	if err != nil {
+		return wrap("listen", err)
+	}
+	defer closeConn(conn)
+	wake(nil)
+	for err == nil {
+		err = awaitNotification(ctx, conn, wake)
+	}
+	return wrap("listen", errors.Join(ctx.Err(), err))
+}
+
+// listen returns a connection that belongs to no pool, and is listening.
+func (s wakeups) listen(ctx context.Context) (*pgx.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
+	defer cancel()
+	var conn *pgx.Conn
+	if s.cfg.listener != nil {
+		var err error
+		if conn, err = pgx.ConnectConfig(ctx, s.cfg.listener); err != nil {
+			return nil, err
+		}
+	} else {
+		// Going through the pool runs the application's connection hooks.
+		pooled, err := s.own.Acquire(ctx)
+		if err != nil {
+			return nil, err
+		}
+		conn = pooled.Hijack()
+	}
+	if _, err := conn.Exec(ctx, "LISTEN "+s.channel()); err != nil {
+		closeConn(conn)
+		return nil, err
+	}
+	return conn, nil
+}
+
+func awaitNotification(ctx context.Context, conn *pgx.Conn, wake func([]string)) error {
+	quiet, cancel := context.WithTimeout(ctx, quietFor)
+	defer cancel()
+	n, err := conn.WaitForNotification(quiet)
+	switch {
+	case err == nil && n != nil && n.Payload != "":
+		wake([]string{n.Payload})
+	case err == nil:
+		wake(nil)
+	case quiet.Err() != nil && ctx.Err() == nil:
+		ping, cancel := context.WithTimeout(ctx, quietFor/2)
+		defer cancel()
+		return conn.Ping(ping)
+	}
+	return err
+}
+
+func closeConn(conn *pgx.Conn) {
+	ctx, cancel := context.WithTimeout(context.Background(), 50*time.Millisecond)
+	defer cancel()
+	_ = conn.Close(ctx)
+}
