@@ -68,7 +68,7 @@ func (s earlyAck) Claim(ctx context.Context, req store.ClaimRequest) (store.Clai
 		}
 	}
 	if err == nil {
-		_, err = s.Store.Settle(ctx, acks)
+		_, err = s.Settle(ctx, acks)
 	}
 	return res, err
 }

@@ -1,0 +1,182 @@
+//go:build unix
+
+package faults
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/msgflux-go/msgflux"
+	"github.com/msgflux-go/msgflux/internal/ledger"
+)
+
+func TestCutConnections(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, newPostgres(t), plain, ordered)
+	proxy, proxied := r.store.proxied(t)
+	outage(r, proxied, func() {
+		for range 10 {
+			proxy.Cut()
+			r.awaitMore(10, event{Kind: confirmed})
+		}
+	})
+	r.await(1, event{Kind: callFailed})
+}
+
+func TestEveryConnectionGoesSilent(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, newPostgres(t), plain, ordered)
+	proxy, proxied := r.store.proxied(t)
+	defer proxy.CutSilent() // or closing the pools waits for them
+	outage(r, proxied, func() {
+		proxy.SilenceAll()
+		r.await(1, event{Kind: callFailed})
+	})
+}
+
+func TestUnreachableDuringAHundredPublishes(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, newPostgres(t), plain)
+	proxy, proxied := r.store.proxied(t)
+	s := r.start(spec{Store: proxied})
+	hundred := load{Publishers: 100, Each: 1}
+
+	proxy.Refuse(true)
+	proxy.Cut()
+	s.run(t.Context(), hundred)
+	r.wantNone(event{Kind: confirmed})
+
+	// An outage that is shorter than the bus's patience reaches no caller.
+	r.flow(s, hundred)
+	r.await(200, event{Kind: begun})
+	r.awaitMore(1, event{Kind: callFailed, What: "Insert"})
+	proxy.Refuse(false)
+	r.await(100, event{Kind: confirmed})
+	r.judge(ledger.NoFaults)
+}
+
+func TestOneConnectionGoesSilent(t *testing.T) {
+	t.Parallel()
+	for _, method := range []string{"Purge", "Claim", "Renew", "Settle", "Insert"} {
+		t.Run(method, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t, newPostgres(t), plain, ordered)
+			proxy, proxied := r.store.proxied(t)
+			defer proxy.CutSilent() // or closing the pools waits for it
+			// An id that is purged at once cannot stop a repeated insert.
+			s := r.start(spec{Store: proxied, Lease: 3 * shortLease, Redeliveries: new(0), EagerPurge: method == "Purge"})
+			r.publish(task{ID: "running", Held: true})
+			stop := r.flow(s, load{Publishers: 2, Pause: 100 * time.Millisecond, Task: trickle.Task})
+			r.await(1, event{Kind: called, Who: s.Name, What: method})
+
+			// The spy cannot hold back every other sender, so the trap may miss.
+			for failure := (event{Kind: callFailed, Who: s.Name, What: method}); r.count(failure) == 0; {
+				success := event{Kind: called, Who: s.Name, What: method}
+				s.spy.aim(method, func() <-chan struct{} { return proxy.SilenceNext("") })
+				calls := r.count(success)
+				r.until(method+" returns", func() bool { return r.count(failure) > 0 || r.count(success) > calls+1 })
+			}
+			r.awaitMore(1, event{Kind: called, Who: s.Name, What: method})
+			stop()
+			r.openGate(everyone)
+			r.judge(ledger.WithFaults)
+			r.wantNone(event{Kind: errored})
+		})
+	}
+}
+
+// A connection that was given up must free its place at once. Otherwise a few of
+// them stop a whole pool for much longer than any call's deadline.
+func TestASilentConnectionLeavesThePool(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, newPostgres(t), plain)
+	proxy, proxied := r.store.proxied(t)
+	s := r.start(spec{Store: proxied.via(t, proxy.Addr(), "pool_max_conns", "1"), Lease: 2 * shortLease})
+	defer proxy.CutSilent()
+	proxy.SilenceCommit("doomed")
+	check(t, s.publish(t.Context(), task{ID: "doomed"}))
+	r.await(1, event{Kind: callFailed, What: "Insert"})
+	r.judge(ledger.WithFaults)
+}
+
+func TestListenGoesSilent(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, newPostgres(t), plain)
+	proxy, proxied := r.store.proxied(t)
+	// With no poll, only a listener that has recovered can find the message.
+	r.start(spec{Store: proxied}, msgflux.WithPollInterval(time.Hour))
+	r.publish(task{ID: "before"})
+	r.await(1, event{Kind: handled})
+	r.until("the bus listens", func() bool { return proxy.SilenceListeners() > 0 })
+	r.publish(task{ID: "during"})
+	r.await(1, event{Kind: handled, ID: "during"})
+	r.publish(task{ID: "after"})
+	r.judge(ledger.NoFaults)
+	if proxy.SilenceListeners() == 0 {
+		t.Error("the bus has no new listener")
+	}
+}
+
+func TestTheReplyToACommitIsLost(t *testing.T) {
+	t.Parallel()
+	for _, tc := range []struct {
+		name            string
+		callers         int
+		withID, cancels bool
+	}{
+		{name: "alone", callers: 1},
+		{name: "with an id", callers: 1, withID: true},
+		{name: "one of 50 cancels", callers: 50, cancels: true},
+		{name: "one of 50 with ids cancels", callers: 50, withID: true, cancels: true},
+	} {
+		t.Run(tc.name, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t, newPostgres(t), plain, inMemory)
+			proxy, proxied := r.store.proxied(t)
+			// The lease is long, so those that the lost commit took must be handed back.
+			s := r.start(spec{Store: proxied}, msgflux.WithBufferedPublishing(time.Hour, tc.callers))
+			committed := proxy.SilenceCommit("doomed")
+			impatient, cancel := context.WithCancel(t.Context())
+			defer cancel()
+
+			errs := make([]error, tc.callers)
+			var callers sync.WaitGroup
+			defer callers.Wait()
+			for i := range errs {
+				callers.Go(func() {
+					ctx, job, opts := t.Context(), task{ID: fmt.Sprint("doomed", i)}, []msgflux.PublishOption(nil)
+					if i == 0 {
+						ctx = impatient
+					}
+					if tc.withID {
+						opts = append(opts, msgflux.WithID(job.ID))
+					}
+					errs[i] = s.publish(ctx, job, opts...)
+				})
+			}
+			r.until("the commit has happened", func() bool { return isClosed(committed) })
+			if tc.cancels {
+				cancel()
+				r.await(1, event{Kind: errored})
+			}
+			proxy.CutSilent()
+			callers.Wait()
+
+			if tc.cancels {
+				if !errors.Is(errs[0], context.Canceled) {
+					t.Errorf("the caller who cancelled got %v", errs[0])
+				}
+				errs = errs[1:]
+			}
+			check(t, errors.Join(errs...))
+			// Had the repeat been taken for a user's duplicate, these would be missing.
+			r.await(len(errs), event{Kind: handled, What: inMemory})
+			r.judge(ledger.NoFaults)
+			r.await(1, event{Kind: callFailed, What: "Insert"})
+		})
+	}
+}

@@ -1,0 +1,118 @@
+//go:build unix
+
+package faults
+
+import (
+	"cmp"
+	"database/sql"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/msgflux-go/msgflux"
+	"github.com/msgflux-go/msgflux/internal/ledger"
+)
+
+// Fewer server connections than clients makes every client move between them.
+const pgBouncerConfig = `
+[databases]
+* = host=%s port=%d user=%s password='%s'
+[pgbouncer]
+listen_addr = 127.0.0.1
+listen_port = %d
+unix_socket_dir =
+auth_type = any
+pool_mode = transaction
+default_pool_size = 6
+server_round_robin = 1
+`
+
+// startPgBouncer returns the address of a pooler in front of the rig's database.
+func startPgBouncer(r *rig) string {
+	t := r.t
+	t.Helper()
+	program, err := exec.LookPath("pgbouncer")
+	if err != nil {
+		program, err = exec.LookPath("/usr/sbin/pgbouncer")
+	}
+	if ci, _ := strconv.ParseBool(os.Getenv("CI")); err != nil && !ci {
+		t.Skip("no PgBouncer: apt-get install pgbouncer, or brew install pgbouncer")
+	}
+	check(t, err)
+
+	free, err := net.Listen("tcp", "127.0.0.1:0")
+	check(t, err)
+	addr, server := free.Addr().(*net.TCPAddr), r.store.config(t)
+	config := filepath.Join(r.dir, "pgbouncer.ini")
+	check(t, os.WriteFile(config, fmt.Appendf(nil, pgBouncerConfig,
+		server.Host, server.Port, server.User, cmp.Or(server.Password, "unused"), addr.Port), 0o600))
+
+	// The shell ends the pooler when its input ends, even if this process is killed.
+	cmd := exec.Command("/bin/sh", "-c", `"$@" & read -r _; kill -9 $!; wait`, "sh", program, "--quiet", config)
+	if os.Geteuid() == 0 {
+		cmd.Args = append(cmd.Args, "--user=nobody")
+	}
+	cmd.Stderr = t.Output()
+	input, err := cmd.StdinPipe()
+	check(t, err)
+	check(t, free.Close())
+	check(t, cmd.Start())
+	t.Cleanup(func() { check(t, errors.Join(input.Close(), cmd.Wait())) })
+	r.until("PgBouncer listens", func() bool {
+		conn, err := net.Dial("tcp", addr.String())
+		return err == nil && conn.Close() == nil
+	})
+	return addr.String()
+}
+
+func TestPgBouncerInTransactionMode(t *testing.T) {
+	t.Parallel()
+	for _, mode := range []string{"cache_describe", "exec", "simple_protocol"} {
+		t.Run(mode, func(t *testing.T) {
+			t.Parallel()
+			direct := newRig(t, newPostgres(t))
+			// Everything goes through the pooler, the migration included. It passes on
+			// no notification, so the poll alone finds what is published outside.
+			r := newRig(t, direct.store.via(t, startPgBouncer(direct), "default_query_exec_mode", mode), plain, ordered, counter)
+			sp := spec{Lease: 9 * shortLease, EagerPurge: true}
+			services := []*service{r.start(sp), r.start(sp), r.outside()}
+			r.publish(task{ID: "renewed", Held: true}, task{ID: "redelivered", Key: "k", Fails: 2})
+			for _, s := range services {
+				s.run(t.Context(), load{Publishers: 5, Each: 6, Task: task{Key: "k"}})
+			}
+
+			s, ctx := r.outside(), t.Context()
+			inTx, scheduled := task{ID: "in a transaction"}, task{ID: "scheduled"}
+			check(t, s.record(inTx, func() error {
+				return s.inTx(ctx, func(tx *sql.Tx) error { return s.bus.Publish(ctx, inTx, msgflux.InTx(s.wrap(tx))) })
+			}))
+			check(t, s.record(scheduled, func() error {
+				_, err := s.bus.Schedule(ctx, scheduled, time.Now())
+				return err
+			}))
+			id, err := s.bus.Schedule(ctx, task{ID: "cancelled"}, time.Now().Add(time.Hour))
+			check(t, err)
+			if cancelled, err := s.bus.CancelScheduled(ctx, id); !cancelled {
+				t.Errorf("CancelScheduled gave false, %v", err)
+			}
+
+			r.await(1, event{Kind: called, What: "Renew"})
+			r.openGate(everyone)
+			r.judge(ledger.NoFaults)
+			r.wantNone(event{Kind: errored})
+			r.wantNone(event{Kind: callFailed})
+			for _, e := range r.find(event{Kind: logged}) {
+				if !strings.Contains(e.Text, errPlanned.Error()) {
+					t.Errorf("%s logged: %s", e.Who, e.Text)
+				}
+			}
+		})
+	}
+}
