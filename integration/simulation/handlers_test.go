@@ -153,9 +153,7 @@ func (n *node) handleDurably(ctx context.Context, consumer string, msg body) err
 	case err != nil && !n.crashed() && consumer == plain && d.oneIn(3):
 		// A handler that ignores its context, and succeeds when it is far too late.
 		w.injected("%s overstays on %v", n.name, delivery)
-		w.stragglers.Add(1)
-		defer w.stragglers.Done()
-		err = n.pause(context.Background(), d.upTo(3*lease))
+		err = n.pause(context.Background(), d.upTo(longestFault))
 	case err != nil:
 	case failing:
 		return w.fail(d, delivery)

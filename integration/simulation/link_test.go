@@ -113,10 +113,10 @@ func call[T any](ctx context.Context, l *link, method string, do func(context.Co
 		}
 		return res, err
 	case landLate:
-		n.world.stragglers.Go(func() {
+		go func() {
 			time.Sleep(left + 100*time.Millisecond)
 			_, _ = do(context.Background())
-		})
+		}()
 	case failAfter, crashAfter:
 		_, _ = do(ctx)
 	}

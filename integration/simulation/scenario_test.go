@@ -9,8 +9,9 @@ import (
 )
 
 const (
-	lease   = 3 * time.Second
-	timeout = 4 * lease
+	lease        = 3 * time.Second
+	timeout      = 4 * lease
+	longestFault = 4 * lease // outlasts every deadline and repeat of the bus's
 	// No message but the poisonous one can be charged more often than
 	// maxFailures + maxFaults, so any other that runs out of redeliveries is a bug.
 	maxFailures  = 3
@@ -108,7 +109,7 @@ func newScenario(seed uint64) *scenario {
 		}
 	}
 	for i := d.IntN(maxFaults); faulty && i >= 0; i-- {
-		f := fault{harm: harm(d.IntN(int(harms))), lasts: pick(d, 0, d.upTo(lease), lease+d.upTo(2*lease), 4*lease)}
+		f := fault{harm: harm(d.IntN(int(harms))), lasts: pick(d, 0, d.upTo(lease), lease+d.upTo(2*lease), longestFault)}
 		target := pick(d, targets...)
 		f.method, f.nth = target.method, 1+d.IntN(target.calls)
 		s.faults = append(s.faults, f)

@@ -10,6 +10,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"runtime"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -34,17 +35,25 @@ func seeds() (first, last uint64) {
 
 func TestSimulation(t *testing.T) {
 	first, last := seeds()
-	for seed := first; seed <= last; seed++ {
-		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
+	// Thousands of waiting subtests would slow the race detector severalfold.
+	shards := uint64(runtime.GOMAXPROCS(0))
+	for shard := range shards {
+		t.Run(fmt.Sprint("shard", shard), func(t *testing.T) {
 			t.Parallel()
-			events, err := simulate(t, seed, nil)
-			if err != nil {
-				t.Errorf("seed %d: %v\nrerun: go test ./integration/simulation -run TestSimulation -seed %[1]d -count 100 -failfast", seed, err)
-			}
-			if *seedFlag != 0 {
-				t.Log("\n" + strings.Join(events, "\n"))
+			for seed := first + shard; seed <= last; seed += shards {
+				t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) { runSeed(t, seed) })
 			}
 		})
+	}
+}
+
+func runSeed(t *testing.T, seed uint64) {
+	events, err := simulate(t, seed, nil)
+	if err != nil {
+		t.Errorf("seed %d: %v\nrerun: go test ./integration/simulation -run TestSimulation -seed %[1]d -count 100 -failfast", seed, err)
+	}
+	if *seedFlag != 0 {
+		t.Log("\n" + strings.Join(events, "\n"))
 	}
 }
 

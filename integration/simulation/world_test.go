@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
+	"testing/synctest"
 	"time"
 
 	"github.com/msgflux-go/msgflux/internal/ledger"
@@ -25,10 +26,9 @@ type world struct {
 	injector injector
 	began    time.Time
 
-	current    []atomic.Pointer[node] // by slot
-	stragglers sync.WaitGroup         // calls that land late and handlers that overstay
-	faulted    atomic.Bool
-	lastID     atomic.Int64
+	current []atomic.Pointer[node] // by slot
+	faulted atomic.Bool
+	lastID  atomic.Int64
 
 	mu       sync.Mutex
 	nodes    []*node
@@ -132,7 +132,8 @@ func (w *world) serve(periodic bool, work func()) bool {
 	w.injector.disarm()
 	stop()
 	supervisors.Wait()
-	w.stragglers.Wait()
+	time.Sleep(2 * longestFault) // for calls that land late and handlers that overstay
+	synctest.Wait()
 	return backlog == ""
 }
 
