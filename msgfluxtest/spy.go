@@ -1,0 +1,150 @@
+package msgfluxtest
+
+import (
+	"context"
+	"slices"
+	"sync"
+
+	"github.com/msgflux-go/msgflux/internal/probe"
+	"github.com/msgflux-go/msgflux/store"
+)
+
+// spy is the store that the bus is given. It passes calls on to the memstore and
+// records what they and the bus tell it.
+type spy struct {
+	store.Store
+	caps    store.Capabilities // the memstore's
+	busy    func() bool
+	repeats repeats
+	arrived chan struct{} // poked when messages grows
+
+	// mu is held across the calls that move stored work from one state to another,
+	// so that its holder finds each piece of work in one of them.
+	mu        sync.Mutex
+	activity  int // grows with every step of any message
+	messages  int // published or promoted
+	leased    map[store.Lease]store.Message
+	failed    map[store.DeliveryRef]string // the message ids of those that wait for a redelivery
+	published []store.Message
+	dropped   []drop
+	dead      []death
+}
+
+type drop struct {
+	msg              store.Message
+	consumer, reason string
+	err              error
+}
+
+type death struct {
+	msg      store.Message
+	outcome  store.Outcome
+	expected bool
+}
+
+var _ probe.Observer = (*spy)(nil)
+
+func newSpy(st store.Store) *spy {
+	return &spy{
+		Store: st, caps: st.Capabilities(), arrived: make(chan struct{}, 1),
+		leased: map[store.Lease]store.Message{}, failed: map[store.DeliveryRef]string{},
+	}
+}
+
+func refOf(l store.Lease) store.DeliveryRef {
+	return store.DeliveryRef{Seq: l.Seq, Consumer: l.Consumer}
+}
+
+func (s *spy) Capabilities() store.Capabilities {
+	caps := s.caps
+	caps.Leaser = nil // so that every lease comes from Claim
+	caps.Scheduler = spyScheduler{s.caps.Scheduler, s}
+	caps.Transactions = repeatingTransactions{s.caps.Transactions, &s.repeats}
+	return caps
+}
+
+func (s *spy) Attach(busy func() bool) { s.busy = busy }
+
+func (s *spy) Published(msg store.Message) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.published = append(s.published, msg)
+	s.count(1)
+}
+
+func (s *spy) Dropped(consumer string, msg store.Message, reason string, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.dropped = append(s.dropped, drop{msg, consumer, reason, err})
+	s.activity++
+}
+
+// count notes n new messages. s.mu is held.
+func (s *spy) count(n int) {
+	s.messages += n
+	s.activity += n
+	select {
+	case s.arrived <- struct{}{}:
+	default:
+	}
+}
+
+func (s *spy) counters() (activity, messages int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.activity, s.messages
+}
+
+func (s *spy) Claim(ctx context.Context, req store.ClaimRequest) (store.ClaimResult, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	res, err := s.Store.Claim(ctx, req)
+	for _, d := range res.Deliveries {
+		s.leased[d.Lease] = d.Message
+		delete(s.failed, refOf(d.Lease))
+		s.activity++
+	}
+	return res, err
+}
+
+func (s *spy) Settle(ctx context.Context, req store.SettleRequest) (store.FencedResult, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	outcomes, repeated := s.repeats.rewrite(req.Outcomes)
+	res, err := s.Store.Settle(ctx, store.SettleRequest{Outcomes: outcomes})
+	if err != nil {
+		return res, err
+	}
+	s.activity++
+	for _, o := range outcomes {
+		switch msg := s.leased[o.Lease]; {
+		case o.Action == store.Keep:
+			continue
+		case slices.Contains(res.Stale, o.Lease):
+		case o.Action == store.Fail:
+			s.failed[refOf(o.Lease)] = msg.ID
+		case o.Action == store.Bury:
+			s.dead = append(s.dead, death{msg: msg, outcome: o})
+		}
+		delete(s.leased, o.Lease)
+	}
+	if len(repeated) == 0 {
+		return res, nil
+	}
+	// To the bus these look taken over, so it reports no failure for them.
+	res.Stale = append(res.Stale, repeated...)
+	return res, s.caps.Wakeups.Notify(context.WithoutCancel(ctx), nil)
+}
+
+type spyScheduler struct {
+	store.Scheduler
+	spy *spy
+}
+
+func (s spyScheduler) Promote(ctx context.Context, req store.PromoteRequest) (store.PromoteResult, error) {
+	s.spy.mu.Lock()
+	defer s.spy.mu.Unlock()
+	res, err := s.Scheduler.Promote(ctx, req)
+	s.spy.count(res.Promoted)
+	return res, err
+}
