@@ -17,10 +17,11 @@ import (
 
 // The consumers. Any other name is a plain at-least-once consumer.
 const (
-	plain    = "plain"
-	ordered  = "ordered"
-	counter  = "counter" // writes to the database, and completes in that transaction
-	inMemory = "memory"  // at-most-once
+	plain     = "plain"
+	latecomer = "latecomer"
+	ordered   = "ordered"
+	counter   = "counter" // writes to the database, and completes in that transaction
+	inMemory  = "memory"  // at-most-once
 )
 
 // task is the one message type. It tells its handler how to behave.
@@ -38,6 +39,7 @@ type task struct {
 	Padding []byte `json:",omitzero"`
 }
 
+func (task) MessageType() string  { return "task" }
 func (t task) MessageKey() string { return t.Key }
 
 // death is the point at which a task has its process killed, the first time that

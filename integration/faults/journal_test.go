@@ -6,9 +6,11 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"fmt"
 	"io"
 	"log/slog"
 	"os"
+	"time"
 
 	"github.com/msgflux-go/msgflux/internal/ledger"
 )
@@ -18,6 +20,7 @@ import (
 type event struct {
 	Kind kind
 	Who  string
+	At   time.Time // for people only
 	// What is a consumer, or the method of a store call.
 	What string `json:",omitzero"`
 	ID   string `json:",omitzero"`
@@ -45,6 +48,10 @@ const (
 	stale      kind = "stale" // it reported a stale lease
 )
 
+func (e event) String() string {
+	return fmt.Sprintf("{%s %s %s %s %.200q}", e.Who, e.Kind, e.What, e.ID, e.Text)
+}
+
 // matches reports whether e has every field that is set in the pattern.
 func (e event) matches(pattern event) bool {
 	is := func(got, want string) bool { return want == "" || got == want }
@@ -71,7 +78,7 @@ type journal struct {
 }
 
 func (j journal) add(e event) {
-	e.Who = j.who
+	e.Who, e.At = j.who, time.Now()
 	if err := json.NewEncoder(j.file).Encode(e); err != nil {
 		panic(err)
 	}

@@ -55,7 +55,10 @@ func TestUnreachableDuringAHundredPublishes(t *testing.T) {
 	r.await(200, event{Kind: begun})
 	r.awaitMore(1, event{Kind: callFailed, What: "Insert"})
 	proxy.Refuse(false)
-	r.await(100, event{Kind: confirmed})
+	r.until("all have returned", func() bool { return r.count(event{Kind: confirmed})+r.count(event{Kind: errored}) == 200 })
+	if n := r.count(event{Kind: confirmed}); n != 100 {
+		t.Errorf("only %d publishes rode out the short outage", n)
+	}
 	r.judge(ledger.NoFaults)
 }
 
@@ -137,9 +140,11 @@ func TestTheReplyToACommitIsLost(t *testing.T) {
 			t.Parallel()
 			r := newRig(t, newPostgres(t), plain, inMemory)
 			proxy, proxied := r.store.proxied(t)
+			startLatecomer := r.addLatecomer()
 			// The lease is long, so those that the lost commit took must be handed back.
 			s := r.start(spec{Store: proxied}, msgflux.WithBufferedPublishing(time.Hour, tc.callers))
-			committed := proxy.SilenceCommit("doomed")
+			// Only the insert has the payload; a look for duplicates has the id too.
+			committed := proxy.SilenceCommit(`{"ID":"doomed`)
 			impatient, cancel := context.WithCancel(t.Context())
 			defer cancel()
 
@@ -159,6 +164,10 @@ func TestTheReplyToACommitIsLost(t *testing.T) {
 				})
 			}
 			r.until("the commit has happened", func() bool { return isClosed(committed) })
+			consumers, err := r.admin().Consumers(t.Context())
+			if err != nil || consumers[0].Name != latecomer || consumers[0].Pending != int64(tc.callers) {
+				t.Errorf("the withheld reply was not that of the commit: %+v, %v", consumers, err)
+			}
 			if tc.cancels {
 				cancel()
 				r.await(1, event{Kind: errored})
@@ -175,6 +184,7 @@ func TestTheReplyToACommitIsLost(t *testing.T) {
 			check(t, errors.Join(errs...))
 			// Had the repeat been taken for a user's duplicate, these would be missing.
 			r.await(len(errs), event{Kind: handled, What: inMemory})
+			startLatecomer()
 			r.judge(ledger.NoFaults)
 			r.await(1, event{Kind: callFailed, What: "Insert"})
 		})

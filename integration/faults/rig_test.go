@@ -96,6 +96,21 @@ func (r *rig) outside() *service {
 
 func (r *rig) admin() store.Admin { return r.outside().store.Capabilities().Admin }
 
+// addLatecomer subscribes a consumer that runs only once the returned function is
+// called. It can get nothing but what the store really kept, whereas the others
+// may handle a message before a fault has had the chance to lose it.
+func (r *rig) addLatecomer() (start func()) {
+	r.t.Helper()
+	_, err := r.outside().store.Subscribe(r.t.Context(), store.SubscribeRequest{
+		Add: []store.Subscription{{Consumer: latecomer, Type: task{}.MessageType()}},
+	})
+	check(r.t, err)
+	return func() {
+		r.consumers = append(r.consumers, latecomer)
+		r.start(spec{Consumers: []string{latecomer}})
+	}
+}
+
 // publish uses each task's id as the message's, so that it can be looked up.
 func (r *rig) publish(tasks ...task) {
 	r.t.Helper()
@@ -144,7 +159,7 @@ func (r *rig) until(what string, cond func() bool) {
 // await waits until n events in all match the pattern.
 func (r *rig) await(n int, pattern event) {
 	r.t.Helper()
-	r.until(fmt.Sprintf("there are %d of %+v", n, pattern), func() bool { return r.count(pattern) >= n })
+	r.until(fmt.Sprintf("there are %d of %v", n, pattern), func() bool { return r.count(pattern) >= n })
 }
 
 // awaitMore waits until n further events match the pattern.
@@ -156,7 +171,7 @@ func (r *rig) awaitMore(n int, pattern event) {
 func (r *rig) wantNone(pattern event) {
 	r.t.Helper()
 	if found := r.find(pattern); len(found) > 0 {
-		r.t.Errorf("want none, but there are %d like %+v", len(found), found[0])
+		r.t.Errorf("want none, but there are %d like %v", len(found), found[0])
 	}
 }
 
@@ -252,6 +267,6 @@ func (r *rig) explain() {
 		return slices.Contains([]kind{begun, confirmed, handled, called}, e.Kind)
 	})
 	for _, e := range unusual[max(0, len(unusual)-40):] {
-		r.t.Logf("%+v", e)
+		r.t.Log(e.At.Format("04:05.000"), e)
 	}
 }

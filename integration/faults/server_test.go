@@ -16,6 +16,7 @@ import (
 // themselves. With no redeliveries, one charge for it would make a dead letter.
 func outage(r *rig, at location, fault func()) {
 	r.t.Helper()
+	startLatecomer := r.addLatecomer()
 	sp := spec{Store: at, Lease: 2 * shortLease, Redeliveries: new(0)}
 	services := []*service{r.start(sp), r.start(sp)}
 	stops := []func(){r.flow(services[0], trickle), r.flow(services[1], trickle)}
@@ -32,6 +33,7 @@ func outage(r *rig, at location, fault func()) {
 		r.awaitMore(1, event{Kind: called, Who: s.Name, What: "Claim"})
 		stops[i]()
 	}
+	startLatecomer()
 	r.judge(ledger.WithFaults)
 	r.t.Logf("recovered and drained in %v", time.Since(over))
 }

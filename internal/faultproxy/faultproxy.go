@@ -139,18 +139,18 @@ func (p *Proxy) takeTrap(request message) *trap {
 }
 
 func (p *Proxy) serve(client net.Conn) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.refusing {
+		_ = client.Close()
+		return
+	}
 	server, err := net.Dial("tcp", p.upstream)
 	if err != nil {
 		_ = client.Close()
 		return
 	}
 	l := &link{client: client, server: server}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.refusing {
-		l.close()
-		return
-	}
 	p.links[l] = struct{}{}
 	for _, pump := range []func(){l.pumpReplies, func() { l.pumpRequests(p.takeTrap) }} {
 		p.wg.Go(func() {
