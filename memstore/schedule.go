@@ -24,12 +24,17 @@ func (s scheduler) Schedule(ctx context.Context, req store.ScheduleRequest) (sto
 
 // draftSchedule builds a waiting schedule. It returns nil for a duplicate.
 func (s *Store) draftSchedule(req store.ScheduleRequest, holder *message) (*message, store.Placement) {
-	free := holder == nil || holder.kind == cancelled || holder.kind == scheduled && holder.Type == req.Message.Type
+	free := holder == nil || holder.kind == cancelled && !holder.madeBy(req) || holder.kind == scheduled && holder.Type == req.Message.Type
 	if !free {
 		return nil, holder.duplicate()
 	}
 	m := &message{Message: req.Message, kind: scheduled, seq: s.nextSeq(), at: req.At}
 	return m, store.Placement{Status: store.Stored}
+}
+
+// madeBy reports whether req is a repeat of the call that scheduled m.
+func (m *message) madeBy(req store.ScheduleRequest) bool {
+	return m.Nonce == req.Message.Nonce && m.Type == req.Message.Type
 }
 
 func (s scheduler) Cancel(ctx context.Context, id string) (bool, error) {

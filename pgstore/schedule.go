@@ -17,7 +17,7 @@ const scheduleSQL = `
 		ON CONFLICT (id) DO UPDATE SET
 			type = excluded.type, key = excluded.key, headers = excluded.headers, payload = excluded.payload,
 			encoding = excluded.encoding, published = excluded.published, nonce = excluded.nonce, at = excluded.at, cancelled = false
-		WHERE m.seq IS NULL AND (m.cancelled OR m.type = excluded.type)
+		WHERE m.seq IS NULL AND CASE WHEN m.cancelled THEN (m.nonce, m.type) <> (excluded.nonce, excluded.type) ELSE m.type = excluded.type END
 		RETURNING 1
 	)
 	SELECT count(*) > 0 FROM written`
@@ -39,8 +39,8 @@ const cancelSQL = `
 // promoteSQL numbers due schedules and makes their runs, as an insert would.
 const promoteSQL = `
 	WITH due AS MATERIALIZED (
-		SELECT id, row_number() OVER (ORDER BY at, id)::int - 1 AS place FROM (
-			SELECT id, at FROM {schema}.messages
+		SELECT id, row_number() OVER (ORDER BY at, published, id)::int - 1 AS place FROM (
+			SELECT id, at, published FROM {schema}.messages
 			WHERE seq IS NULL AND NOT cancelled AND at <= {now} AND type = ANY (ARRAY(SELECT type FROM {schema}.subscriptions))
 			ORDER BY at, id LIMIT $1::int FOR UPDATE SKIP LOCKED
 		) locked

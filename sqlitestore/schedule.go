@@ -11,7 +11,10 @@ import (
 )
 
 const (
-	deleteReplaceable = `DELETE FROM msgflux_schedules WHERE id = ? AND (type = ? OR cancelled_at IS NOT NULL)`
+	deleteReplaceable = `
+		DELETE FROM msgflux_schedules WHERE id = ?1 AND CASE
+			WHEN cancelled_at IS NULL THEN type = ?2
+			ELSE type <> ?2 OR (SELECT nonce FROM msgflux_messages WHERE id = ?1) <> ?3 END`
 
 	cancelSchedule = `UPDATE msgflux_schedules SET due = NULL, cancelled_at = ?2 WHERE id = ?1 AND due IS NOT NULL`
 
@@ -39,7 +42,7 @@ type scheduleWriter struct{ to committer }
 func (w scheduleWriter) Schedule(ctx context.Context, req store.ScheduleRequest) (store.Placement, error) {
 	m, res := req.Message, store.Placement{Status: store.Stored}
 	err := w.to.commit(ctx, func(s *session) {
-		if s.exec(deleteReplaceable, m.ID, m.Type) == 1 {
+		if s.exec(deleteReplaceable, m.ID, m.Type, m.Nonce) == 1 {
 			s.exec(`DELETE FROM msgflux_messages WHERE id = ?`, m.ID)
 		}
 		seq := s.integer(reserveSeqs, s.now, 1)

@@ -34,7 +34,7 @@ type Admin interface {
 	DeadGroups(ctx context.Context, req DeadGroupsRequest) ([]DeadGroup, error)
 
 	// Replay makes dead letters due again, with Failures and Lapses at zero and
-	// their attempts and errors kept. It returns how many it changed; a ref
+	// their attempts and errors kept; those of one key run by Seq. It returns how many it changed; a ref
 	// that is not a dead letter is skipped, so a repeat is harmless.
 	Replay(ctx context.Context, refs []DeliveryRef) (int, error)
 

@@ -25,7 +25,7 @@ type Scheduler interface {
 	ScheduleWriter
 
 	// Promote turns due schedules into inserted messages, earliest first, with
-	// deliveries for the subscriptions of this moment and a new Seq. It takes
+	// deliveries for the subscriptions of this moment and Seqs in that order. It takes
 	// none before its time by the store's clock, and leaves one whose type has
 	// no subscription waiting. For each schedule exactly one of Promote and
 	// Cancel wins. A repeat is harmless.
@@ -35,9 +35,10 @@ type Scheduler interface {
 // ScheduleWriter is the part of a [Scheduler] that a transaction has too.
 type ScheduleWriter interface {
 	// Schedule durably stores a message for later. It replaces a waiting
-	// schedule of the same id and type, and a cancelled one of the same id, so
-	// a repeat is harmless. Any other holder of the id makes it a [Duplicate].
-	// It does not look at subscriptions.
+	// schedule of the same id and type. It replaces a cancelled one too, unless
+	// that has the same type and Nonce: a repeat must not undo a cancellation.
+	// Any holder of the id that stays makes it a [Duplicate]. It does not look at
+	// subscriptions.
 	Schedule(ctx context.Context, req ScheduleRequest) (Placement, error)
 
 	// Cancel durably stops a waiting schedule, and reports whether this call
@@ -63,7 +64,7 @@ type PromoteResult struct {
 	// Waiting names, once each, the consumers that got a delivery.
 	Waiting []string
 	// Next is the time until the earliest schedule that was not yet due, or
-	// zero if there is none. A store may report less than that, but not more.
+	// zero if there is none. A store may report less, but not zero and not more.
 	Next time.Duration
 }
 
@@ -180,7 +181,8 @@ type PeriodicState struct {
 
 // FireRequest is the argument of [Periodic.Fire].
 type FireRequest struct {
-	Name    string
+	Name string
+	// Due is in whole milliseconds.
 	Due     time.Time
 	Message Message
 }

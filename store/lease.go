@@ -54,7 +54,8 @@ type ClaimResult struct {
 	// Deliveries lists each consumer's deliveries in the order to run them.
 	Deliveries []Delivery
 	// More names the consumers for which a limit ended the claim, so that
-	// another may find more. For any other, nothing claimable was left.
+	// another may find more. For any other, nothing claimable was left, apart
+	// from what an overlapping call had locked.
 	More []string
 }
 

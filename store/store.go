@@ -13,7 +13,8 @@
 //   - A call returns promptly once its context ends.
 //   - The store's clock decides leases, delays and retention, which is why they
 //     travel as durations.
-//   - Ids, keys, types and consumer names are compared byte for byte. They are
+//   - Ids, keys, types and consumer names are compared and sorted byte
+//     for byte. They are
 //     valid UTF-8 without NUL and at most [MaxNameBytes] long.
 //   - Neither side changes a slice after passing it to the other.
 //
@@ -44,8 +45,8 @@ var ErrRejected = errors.New("rejected by the store")
 // way to one consumer.
 type Store interface {
 	// Subscribe durably adds the request's subscriptions, then returns all that
-	// the store holds. Adding one that exists changes nothing, so a repeat is
-	// harmless. A subscription receives only messages inserted after it.
+	// the store holds. Adding one that exists changes nothing, not even a pause,
+	// so a repeat is harmless. A subscription receives only messages inserted after it.
 	//
 	// With nothing to add it is a plain read of committed state, which the bus
 	// makes often and also while its caller has a transaction open: it must not
@@ -56,8 +57,8 @@ type Store interface {
 	// that is subscribed to its type when the call begins. It stores all of
 	// them or none, and returns nil only when they would survive a power cut.
 	//
-	// A message whose type has no subscription is skipped as [Unrouted]. One
-	// whose id the store holds is skipped as [Duplicate], which makes a repeat
+	// A message whose type has no subscription is skipped as [Unrouted]. Any
+	// other whose id the store holds is skipped as [Duplicate], which makes a repeat
 	// harmless. Neither is an error, and neither affects the other messages.
 	Insert(ctx context.Context, req InsertRequest) (InsertResult, error)
 
@@ -112,8 +113,9 @@ type Message struct {
 	// PublishedAt is the publisher's clock, in whole microseconds. It is for
 	// people and handlers to read, and decides nothing.
 	PublishedAt time.Time
-	// Nonce is zero when the bus made the ID. With an ID that the user chose it
-	// is random, so that the bus can tell its own repeat from a duplicate.
+	// Nonce is zero when the bus made the ID, which can then be taken only by an
+	// earlier try of the same call. With an ID that the user chose it is random,
+	// so that the bus can tell its own repeat from a duplicate.
 	Nonce int64
 }
 

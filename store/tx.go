@@ -39,7 +39,9 @@ type TxWriter interface {
 	// Complete finishes a leased delivery if the transaction commits. It
 	// reports false, and changes nothing, if the lease is not current. Of all the
 	// transactions that complete one delivery, at most one commits. After that
-	// commit the lease is stale to Settle and the delivery is never claimed.
+	// commit the lease is stale to Settle and the delivery is never claimed. While
+	// the transaction is open it holds up neither renewal nor other deliveries,
+	// unless the database has only one writer.
 	//
 	// The bus always follows Complete with a [Fail], [Bury] or [Release] for the
 	// same lease, which takes effect only if the transaction did not commit. A store

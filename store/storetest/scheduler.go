@@ -104,6 +104,18 @@ var schedulerRules = []rule{
 		p.intact(ds[1].Message, typed("revived", shipped))
 	}},
 
+	{"RepeatKeepsCancelled", "A late repeat of Schedule, known by its Nonce and type, does not bring back what was cancelled meanwhile.", func(p *probe) {
+		s := need(p, p.caps.Scheduler)
+		p.subscribe(billing)
+		req := store.ScheduleRequest{Message: withNonce(msg("a"), 5), At: fromNow(-long)}
+		p.schedule(s, req.Message, req.At)
+		p.cancels(s, "a", true)
+		same(p, "the Placement of the repeat", call(p, s.Schedule, req), store.Placement{Status: store.Duplicate, HolderType: placed, HolderNonce: 5})
+		p.promote(0)
+		p.schedule(s, withNonce(msg("a"), 6), req.At)
+		p.promote(1)
+	}},
+
 	{"SharesIDs", "Schedules and messages share one space of ids. Any holder that Schedule may not replace makes a Duplicate.", func(p *probe) {
 		s := need(p, p.caps.Scheduler)
 		p.subscribe(billing)

@@ -58,7 +58,7 @@ var transactionRules = []rule{
 		var receipts []store.Receipt
 		for _, end := range []func(*openTx){(*openTx).commit, (*openTx).rollback, nil} {
 			tx := p.begin()
-			for _, m := range []store.Message{typed("m", unheard), msg("held")} {
+			for _, m := range []store.Message{typed("m", unheard), withNonce(msg("held"), 7)} {
 				_, receipt := tx.insert(m)
 				receipts = append(receipts, receipt)
 			}
@@ -99,7 +99,7 @@ var transactionRules = []rule{
 		seq := p.put(withNonce(msg("held"), 5)).Placements[0].Seq
 		tx := p.begin()
 		first, _ := tx.insert(withNonce(msg("own"), 6))
-		res, _ := tx.insert(typed("held", shipped), typed("own", shipped), typed("x", unheard), msg("new"))
+		res, _ := tx.insert(withNonce(typed("held", shipped), 7), withNonce(typed("own", shipped), 8), typed("x", unheard), msg("new"))
 		sameList(p, "Placements", res.Placements[:3],
 			store.Placement{Status: store.Duplicate, Seq: seq, HolderType: placed, HolderNonce: 5},
 			store.Placement{Status: store.Duplicate, Seq: first.Placements[0].Seq, HolderType: placed, HolderNonce: 6},
