@@ -41,7 +41,7 @@ func newDurable(b *Bus) *durable {
 	watch := func(activity string) outage { return outage{log: cfg.logger, activity: activity} }
 	d := &durable{registry: b.registry, intake: newTasks(), claims: newTasks(), services: newTasks()}
 
-	d.subscriptions = &subscriptions{store: st, tasks: d.services, outage: watch("read subscriptions")}
+	d.subscriptions = &subscriptions{store: st, tasks: d.services}
 	d.source = &pollingSource{
 		store: st, interval: cfg.pollInterval, lease: cfg.lease, outage: watch("claim"),
 		byName: map[string]*feed{}, byType: map[string][]*feed{}, nudge: newWakeSignal(),
@@ -53,9 +53,10 @@ func newDurable(b *Bus) *durable {
 	d.leases = &leaseKeeper{store: st, duration: cfg.lease, outage: watch("renew leases"), grants: map[*grant]struct{}{}}
 	d.outcomes = &outcomes{leases: d.leases, wakeups: d.wakeups, log: cfg.logger}
 	d.outcomes.settler = &settler{
-		store: st, patience: cfg.lease, written: d.outcomes.written, outage: watch("write outcomes"),
+		store: st, patience: cfg.lease, lastRenewal: d.leases.lastRenewal, written: d.outcomes.written, outage: watch("write outcomes"),
 		arrived: newWakeSignal(), emptied: newWakeSignal(),
 	}
+	d.source.paused = d.outcomes.settler.stuck
 	for _, c := range b.registry.with(AtLeastOnce) {
 		c.feed = &feed{
 			consumer: c, types: slices.Sorted(maps.Keys(c.routes)), maxBytes: maxHeldBytes + min(c.lane.limit, 1<<30/cfg.maxPayload)*cfg.maxPayload,

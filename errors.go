@@ -18,7 +18,12 @@ var (
 	// ErrFull means that there was no room, and that the call would not or could
 	// not wait for it. Nothing was published.
 	ErrFull = errors.New("msgflux: no room")
+	// ErrInvalid means that a publish, schedule or cancellation was refused for
+	// one of its arguments, such as a message that cannot be encoded or a bad id.
+	// Nothing was written, and the same call would fail again.
+	ErrInvalid = errors.New("msgflux: invalid argument")
 	// ErrTooLarge means that a message, its headers or a batch is over its limit.
+	// Such an error is also ErrInvalid.
 	ErrTooLarge = errors.New("msgflux: too large")
 	// ErrNoConsumers means that nobody would get the message.
 	ErrNoConsumers = errors.New("msgflux: no consumers")
@@ -55,6 +60,18 @@ func RetryAfter(d time.Duration, err error) error {
 	return &retryAfterError{err, d}
 }
 
+// invalid marks a refusal as ErrInvalid, and leaves its text as it is.
+func invalid(err error) error {
+	if err == nil {
+		return nil
+	}
+	return invalidError{err}
+}
+
+type invalidError struct{ error }
+
+func (e invalidError) Unwrap() []error { return []error{e.error, ErrInvalid} }
+
 type permanentError struct{ error }
 
 func (e *permanentError) Unwrap() error { return e.error }
@@ -71,7 +88,7 @@ var faultKinds = []struct {
 	kind string
 }{
 	{ErrFull, "full"}, {ErrTooLarge, "too_large"}, {ErrNoConsumers, "no_consumers"}, {ErrDuplicate, "duplicate"},
-	{ErrClosed, "closed"}, {context.Canceled, "cancelled"}, {context.DeadlineExceeded, "timeout"},
+	{ErrInvalid, "invalid"}, {ErrClosed, "closed"}, {context.Canceled, "cancelled"}, {context.DeadlineExceeded, "timeout"},
 }
 
 // publishFault describes a publish's error to telemetry.

@@ -85,7 +85,7 @@ func (f *feed) want(now time.Time, polling bool) (want store.Want, again time.Ti
 	for keep := 2 * f.window(now); f.queue.Len() > keep+f.consumer.lane.limit; {
 		surplus = append(surplus, f.queue.PopBack())
 	}
-	if review := now.Add(paceHorizon); f.queue.Len()+f.reserved > 0 && (again.IsZero() || review.Before(again)) {
+	if review := now.Add(paceHorizon); f.queue.Len() > f.consumer.lane.limit && (again.IsZero() || review.Before(again)) {
 		again = review
 	}
 

@@ -16,6 +16,7 @@ type lease struct {
 	counts store.Counts // as claimed
 	job    *job
 	inTx   atomic.Bool // the handler has called CompleteInTx
+	stale  atomic.Bool // a renewal found it no longer current
 
 	grant *grant
 	index int // in grant.leases
@@ -41,8 +42,15 @@ type leaseKeeper struct {
 	duration time.Duration
 	outage   outage
 
-	mu     sync.Mutex
-	grants map[*grant]struct{}
+	mu      sync.Mutex
+	grants  map[*grant]struct{}
+	renewed time.Time // when a renewal last succeeded
+}
+
+func (k *leaseKeeper) lastRenewal() time.Time {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.renewed
 }
 
 // hold starts to keep the leases of jobs that were asked for at the given time.
@@ -138,6 +146,7 @@ func (k *leaseKeeper) renew(ctx context.Context, grants []*grant, leases []*leas
 			continue
 		}
 		k.forget(l)
+		l.stale.Store(true)
 		// A handler that has committed its own completion has lost nothing.
 		if !l.inTx.Load() {
 			l.job.ctx.cancel(ErrLeaseLost)
@@ -145,6 +154,7 @@ func (k *leaseKeeper) renew(ctx context.Context, grants []*grant, leases []*leas
 	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
+	k.renewed = time.Now()
 	for _, g := range grants {
 		if g.expires.Store(&expires); g.open > 0 {
 			g.timer.Reset(time.Until(expires))

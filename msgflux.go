@@ -185,7 +185,7 @@ func (b *Bus) assemble() {
 	}
 }
 
-var errNilContext = errors.New("msgflux: the context is nil")
+var errNilContext = invalid(errors.New("msgflux: the context is nil"))
 
 // enter passes the gate, and returns the job of the handler that is calling, if
 // any. After success the caller must leave the gate.
@@ -248,6 +248,9 @@ func (b *Bus) busy() bool {
 	if b.gate.check(false) != nil {
 		return false
 	}
-	watcher := b.publisher.transactions
-	return !b.gate.empty() || watcher != nil && watcher.busy() || !b.engine.idle()
+	// A transaction that has committed is work; one that is still open is not.
+	if watcher := b.publisher.transactions; watcher != nil && within(context.Background(), storeTimeout, watcher.look) != nil {
+		return true
+	}
+	return !b.gate.empty() || !b.engine.idle()
 }

@@ -118,8 +118,8 @@ func WithKey(key string) PublishOption {
 // wrapped. No consumer of either kind sees the message before the commit or
 // after a rollback, and the caller commits in whatever way it likes.
 //
-// A refused message or a duplicate id leaves the transaction usable. After any
-// other error, roll it back.
+// [ErrInvalid], [ErrNoConsumers], [ErrFull] and [ErrDuplicate] leave the
+// transaction usable. After any other error, roll it back.
 func InTx(tx store.Tx) TxOption { return txOption{tx} }
 
 type txOption struct{ tx store.Tx }

@@ -34,7 +34,7 @@ func (b *Bus) Publish(ctx context.Context, msg any, opts ...PublishOption) error
 	}
 	defer b.gate.leave()
 	if err := b.publisher.encoder.add(p, msg); err != nil {
-		return err
+		return invalid(err)
 	}
 	return b.publisher.publish(ctx, p)
 }
@@ -47,7 +47,7 @@ func (b *Bus) Publish(ctx context.Context, msg any, opts ...PublishOption) error
 // meanwhile, the rest are dropped and the error says so.
 func PublishBatch[T any](ctx context.Context, b *Bus, msgs []T, opts ...PublishOption) error {
 	if len(msgs) > maxBatch {
-		return fmt.Errorf("%w: the batch has %d messages, above the limit of %d; split it", ErrTooLarge, len(msgs), maxBatch)
+		return invalid(fmt.Errorf("%w: the batch has %d messages, above the limit of %d; split it", ErrTooLarge, len(msgs), maxBatch))
 	}
 	p, err := b.admit(ctx, opts, len(msgs))
 	if err != nil {
@@ -55,14 +55,14 @@ func PublishBatch[T any](ctx context.Context, b *Bus, msgs []T, opts ...PublishO
 	}
 	defer b.gate.leave()
 	if p.id != "" {
-		return errors.New("msgflux: PublishBatch cannot take WithID, since each message needs an id of its own")
+		return invalid(errors.New("msgflux: PublishBatch cannot take WithID, since each message needs an id of its own"))
 	}
 	if len(msgs) == 0 {
 		return nil
 	}
 	for i, msg := range msgs {
 		if err := b.publisher.encoder.add(p, msg); err != nil {
-			return fmt.Errorf("%w (message %d of the batch)", err, i)
+			return invalid(fmt.Errorf("%w (message %d of the batch)", err, i))
 		}
 	}
 	return b.publisher.publish(ctx, p)
@@ -73,7 +73,7 @@ func PublishBatch[T any](ctx context.Context, b *Bus, msgs []T, opts ...PublishO
 func (b *Bus) admit(ctx context.Context, opts []PublishOption, n int) (*publication, error) {
 	cfg, err := newPublishConfig(opts)
 	if err != nil {
-		return nil, err
+		return nil, invalid(err)
 	}
 	caller, err := b.enter(ctx)
 	if err != nil {
@@ -114,7 +114,7 @@ func observe(ctx context.Context, sender *telemetry.Sender, p *publication, send
 	if len(p.msgs) == 1 {
 		span.Identify(p.msgs[0].ID)
 	}
-	err := p.setHeaders(headers)
+	err := invalid(p.setHeaders(headers))
 	if err == nil {
 		err = send()
 	}

@@ -27,7 +27,7 @@ type Scheduler interface {
 // has been delivered or waits for another type gives [ErrDuplicate].
 func (b *Bus) Schedule(ctx context.Context, msg any, at time.Time, opts ...PublishOption) (id string, err error) {
 	if at, err = dueTime(at); err != nil {
-		return "", err
+		return "", invalid(err)
 	}
 	p, err := b.admit(ctx, opts, 1)
 	if err != nil {
@@ -35,7 +35,7 @@ func (b *Bus) Schedule(ctx context.Context, msg any, at time.Time, opts ...Publi
 	}
 	defer b.gate.leave()
 	if err := b.publisher.encoder.add(p, msg); err != nil {
-		return "", err
+		return "", invalid(err)
 	}
 	if err := observe(ctx, p.types[0].schedule, p, func() error { return b.scheduler.schedule(ctx, p, at) }); err != nil {
 		return "", err
@@ -49,15 +49,15 @@ func (b *Bus) Schedule(ctx context.Context, msg any, at time.Time, opts ...Publi
 // use. After an error, the message may or may not be cancelled.
 func (b *Bus) CancelScheduled(ctx context.Context, id string, opts ...CancelOption) (bool, error) {
 	if err := text.CheckID(id); err != nil {
-		return false, fmt.Errorf("msgflux: CancelScheduled: the id %w", err)
+		return false, invalid(fmt.Errorf("msgflux: CancelScheduled: the id %w", err))
 	}
 	var cfg publishConfig
 	for _, opt := range opts {
 		if opt == nil {
-			return false, errNilOption
+			return false, invalid(errNilOption)
 		}
 		if err := opt.applyCancel(&cfg); err != nil {
-			return false, err
+			return false, invalid(err)
 		}
 	}
 	if _, err := b.enter(ctx); err != nil {

@@ -28,18 +28,21 @@ type settlement struct {
 // settler writes outcomes in batches, in the order in which they were submitted.
 type settler struct {
 	store store.Store
-	// patience is how long a failing write is repeated. Giving up ends the
-	// lease's renewal too, so the message is delivered again.
-	patience time.Duration
-	written  func([]settlement)
-	outage   outage
-	arrived  wakeSignal // the first settlement, or one that should not linger
-	emptied  wakeSignal
+	// patience is how long a write may fail while its lease is being renewed.
+	// Giving up ends the renewal too, so the message is delivered again. In an
+	// outage nothing is renewed, and outcomes are kept for when it is over.
+	patience    time.Duration
+	lastRenewal func() time.Time
+	written     func([]settlement)
+	outage      outage
+	arrived     wakeSignal // the first settlement, or one that should not linger
+	emptied     wakeSignal
 
 	mu       sync.Mutex
 	pending  []settlement
 	writing  int
 	urgent   bool
+	failing  bool
 	flushing bool
 }
 
@@ -72,7 +75,7 @@ func (s *settler) run(ctx context.Context) {
 
 		s.mu.Lock()
 		s.pending, s.writing = slices.Insert(s.pending, 0, again...), 0
-		s.urgent = s.urgent || len(again) > 0
+		s.urgent, s.failing = s.urgent || len(again) > 0, len(again) > 0
 		s.mu.Unlock()
 		s.emptied.poke()
 		clear(batch)
@@ -88,7 +91,7 @@ func (s *settler) write(ctx context.Context, batch []settlement) (again []settle
 	for i := range batch {
 		req.Outcomes[i] = batch[i].outcome
 	}
-	began := time.Now()
+	began, clock := time.Now(), s.lastRenewal()
 	var res store.FencedResult
 	err := within(ctx, insertTimeout(len(batch), 0), func(ctx context.Context) (err error) {
 		res, err = s.store.Settle(ctx, req)
@@ -103,11 +106,16 @@ func (s *settler) write(ctx context.Context, batch []settlement) (again []settle
 		return nil, 0
 	}
 
+	s.mu.Lock()
+	if s.flushing {
+		clock = time.Now() // Shutdown cannot wait for an outage to end
+	}
+	s.mu.Unlock()
 	var hopeless []settlement
 	for _, one := range batch {
 		if one.failing.IsZero() {
 			one.failing = began
-		} else if time.Since(one.failing) > s.patience {
+		} else if clock.Sub(one.failing) > s.patience || one.job.lease.stale.Load() {
 			hopeless = append(hopeless, one)
 			continue
 		}
@@ -125,6 +133,9 @@ func (s *settler) check(cond func() bool) func() bool {
 		return cond()
 	}
 }
+
+// stuck reports whether outcomes are waiting for the store to take them.
+func (s *settler) stuck() bool { return s.check(func() bool { return s.failing })() }
 
 // unwritten returns the number of outcomes that are not in the store yet.
 func (s *settler) unwritten() int {

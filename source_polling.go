@@ -16,6 +16,9 @@ type pollingSource struct {
 	interval time.Duration
 	lease    time.Duration
 	outage   outage
+	// paused holds claims back while outcomes cannot be written. After an outage
+	// this process would otherwise take over, as lapsed, the work that it has done.
+	paused func() bool
 
 	feeds  []*feed
 	byName map[string]*feed
@@ -36,6 +39,10 @@ func (s *pollingSource) add(f *feed) {
 func (s *pollingSource) run(ctx, stopping context.Context) {
 	var poll time.Time
 	for stopping.Err() == nil {
+		if s.paused() {
+			sleep(stopping, 100*time.Millisecond)
+			continue
+		}
 		now := time.Now()
 		polling := !now.Before(poll)
 		if polling {

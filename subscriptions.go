@@ -18,15 +18,13 @@ const (
 	trustAbsence = 50 * time.Millisecond
 	// The store itself routes what is inserted, so "it has one" may grow old.
 	trustPresence = 10 * time.Second
-	lookupTimeout = 3 * time.Second
 )
 
 // subscriptions caches which types have a durable consumer, in any process. A
 // nil one, for a bus without a store, knows none.
 type subscriptions struct {
-	store  store.Store
-	tasks  *tasks
-	outage outage
+	store store.Store
+	tasks *tasks
 
 	known atomic.Pointer[subscriptionList]
 	mu    sync.Mutex
@@ -36,16 +34,11 @@ type subscriptions struct {
 type subscriptionList struct {
 	consumers map[string][]string // by type
 	asOf      time.Time           // when its read began
-	// unreachable is set if a later read has failed, and retryAt is then when the
-	// next one is worth making.
-	unreachable bool
-	retryAt     time.Time
 }
 
 type subscriptionRead struct {
-	began time.Time
-	done  chan struct{}
-	err   error
+	done chan struct{}
+	err  error
 }
 
 func (s *subscriptions) set(all []store.Subscription, asOf time.Time) {
@@ -56,11 +49,8 @@ func (s *subscriptions) set(all []store.Subscription, asOf time.Time) {
 	s.known.Store(list)
 }
 
-// has reports whether mt had a durable consumer when p began.
-//
-// While the store is unreachable, a type that has at-most-once consumers and had
-// no durable one when the store was last read is taken still to have none, so
-// that those consumers go on through an outage.
+// has reports whether mt had a durable consumer when p began. It fails rather
+// than guess, since a wrong "no" would confirm a message and not store it.
 func (s *subscriptions) has(ctx context.Context, mt *messageType, p *publication) (bool, error) {
 	if s == nil {
 		return false, nil
@@ -68,26 +58,31 @@ func (s *subscriptions) has(ctx context.Context, mt *messageType, p *publication
 	for {
 		list := s.known.Load()
 		subscribed := len(list.consumers[mt.name]) > 0
-		trust := trustAbsence
-		if subscribed && len(p.kinds) == 1 {
-			trust = trustPresence
-		}
 		age := p.began.Sub(list.asOf)
-		if age < trust || subscribed && len(p.kinds) == 1 || list.unreachable && len(mt.memory) > 0 {
-			if age > trust/2 && p.began.After(list.retryAt) {
+		// A batch of several types cannot leave the refusal of one to the store.
+		if subscribed && len(p.kinds) == 1 {
+			if age > trustPresence {
 				s.refresh()
+			}
+			return true, nil
+		}
+		if age < trustAbsence {
+			if age > trustAbsence/2 {
+				s.refresh() // ahead of time, so that a busy publisher never waits
 			}
 			return subscribed, nil
 		}
 
 		read := s.refresh()
+		var err error
 		select {
 		case <-read.done:
+			err = read.err
 		case <-ctx.Done():
-			return false, fmt.Errorf("msgflux: look up the consumers of %s: %w", mt.name, ctx.Err())
+			err = ctx.Err()
 		}
-		if read.err != nil && len(mt.memory) == 0 {
-			return false, fmt.Errorf("msgflux: look up the consumers of %s: %w", mt.name, read.err)
+		if err != nil {
+			return false, fmt.Errorf("msgflux: ask the store whether %s has at-least-once consumers: %w", mt.name, err)
 		}
 	}
 }
@@ -97,7 +92,7 @@ func (s *subscriptions) refresh() *subscriptionRead {
 	s.mu.Lock()
 	read, underWay := s.read, s.read != nil
 	if !underWay {
-		read = &subscriptionRead{began: time.Now(), done: make(chan struct{})}
+		read = &subscriptionRead{done: make(chan struct{})}
 		s.read = read
 	}
 	s.mu.Unlock()
@@ -108,21 +103,14 @@ func (s *subscriptions) refresh() *subscriptionRead {
 }
 
 func (s *subscriptions) load(ctx context.Context, read *subscriptionRead) {
-	// One broken connection is not an outage, so the read is repeated for a while.
-	read.err = repeat(ctx, read.began.Add(lookupTimeout/3), lookupTimeout, func(context.Context) error {
-		return within(ctx, lookupTimeout, func(ctx context.Context) error {
-			res, err := s.store.Subscribe(ctx, store.SubscribeRequest{})
-			if err == nil {
-				s.set(res.All, read.began)
-			}
-			return err
-		})
+	read.err = repeat(ctx, time.Now().Add(repeatFor), storeTimeout, func(ctx context.Context) error {
+		began := time.Now()
+		res, err := s.store.Subscribe(ctx, store.SubscribeRequest{})
+		if err == nil {
+			s.set(res.All, began)
+		}
+		return err
 	})
-	if wait := s.outage.note(ctx, read.err); read.err != nil {
-		stale := *s.known.Load()
-		stale.unreachable, stale.retryAt = true, time.Now().Add(wait)
-		s.known.Store(&stale)
-	}
 	s.mu.Lock()
 	s.read = nil
 	s.mu.Unlock()

@@ -53,11 +53,11 @@ func bind(capability store.Transactions, tx store.Tx, feature string) (store.TxW
 		return nil, unsupported(feature, "Transactions")
 	}
 	if isNil(reflect.ValueOf(tx)) {
-		return nil, fmt.Errorf("msgflux: %s: the transaction is nil", feature)
+		return nil, invalid(fmt.Errorf("msgflux: %s: the transaction is nil", feature))
 	}
 	writer, err := capability.Bind(tx)
 	if err != nil {
-		return nil, fmt.Errorf("msgflux: %s: %w", feature, err)
+		return nil, invalid(fmt.Errorf("msgflux: %s: %w", feature, err))
 	}
 	return writer, nil
 }

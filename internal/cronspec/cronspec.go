@@ -131,6 +131,9 @@ func (s *Spec) Next(t time.Time) time.Time {
 	// Each turn looks at one period of constant offset, the one holding within.
 	for within := t.In(s.zone); ; {
 		start, end := within.ZoneBounds()
+		if !end.IsZero() && !end.After(within) {
+			end = within.Add(24 * time.Hour) // ZoneBounds cuts a leap year one day short
+		}
 		offset := offsetAt(within)
 		from := t.UTC().Add(offset)
 		if timeOfDay && !start.IsZero() {
