@@ -1,0 +1,103 @@
+package main
+
+import (
+	"errors"
+	"log"
+	"net/http"
+	"net/mail"
+	"strings"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/msgflux-go/msgflux"
+	"github.com/msgflux-go/msgflux/examples/internal/web"
+)
+
+func routes(bus *msgflux.Bus) http.Handler {
+	mux := http.NewServeMux()
+	mux.Handle("POST /signups", signUp(bus))
+	mux.Handle("POST /reminders", setReminder(bus))
+	mux.Handle("DELETE /reminders/{id}", cancelReminder(bus))
+	mux.HandleFunc("GET /ready", func(w http.ResponseWriter, r *http.Request) {
+		if err := bus.Health(r.Context()); err != nil {
+			unavailable(w, err)
+		}
+	})
+	return mux
+}
+
+func signUp(bus msgflux.Publisher) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		var req struct{ Email string }
+		if !web.Read(w, r, &req) {
+			return
+		}
+		to, err := mail.ParseAddress(req.Email)
+		if err != nil || len(to.Address) > 254 {
+			web.Refuse(w, http.StatusBadRequest, `"email" must be an address such as ada@example.com, of at most 254 bytes`)
+			return
+		}
+
+		err = bus.Publish(r.Context(), UserSignedUp{Email: to.Address}, msgflux.NoWait())
+		switch {
+		case errors.Is(err, msgflux.ErrFull):
+			w.Header().Set("Retry-After", "1")
+			web.Refuse(w, http.StatusServiceUnavailable, "too many sign-ups at once; this one was not stored")
+		case err != nil:
+			unavailable(w, err)
+		default:
+			w.WriteHeader(http.StatusAccepted) // it is committed
+		}
+	}
+}
+
+func setReminder(bus msgflux.Scheduler) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		var req struct{ Text, In string }
+		if !web.Read(w, r, &req) {
+			return
+		}
+		wait, err := time.ParseDuration(strings.TrimSpace(req.In))
+		if err != nil || wait < 0 {
+			web.Refuse(w, http.StatusBadRequest, `"in" must be a wait in hours, minutes or seconds, such as "72h" or "1m30s"`)
+			return
+		}
+		if strings.TrimSpace(req.Text) == "" || len(req.Text) > 1000 {
+			web.Refuse(w, http.StatusBadRequest, `"text" must have 1 to 1000 bytes`)
+			return
+		}
+
+		id, err := bus.Schedule(r.Context(), ReminderDue{Text: req.Text}, time.Now().Add(wait))
+		if err != nil {
+			unavailable(w, err)
+			return
+		}
+		web.Accept(w, id)
+	}
+}
+
+func cancelReminder(bus msgflux.Scheduler) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		id, err := uuid.Parse(r.PathValue("id"))
+		if err != nil {
+			web.Refuse(w, http.StatusBadRequest, "the id must be one that POST /reminders returned")
+			return
+		}
+
+		switch stopped, err := bus.CancelScheduled(r.Context(), id.String()); {
+		case err != nil:
+			unavailable(w, err)
+		case stopped:
+			w.WriteHeader(http.StatusNoContent)
+		default:
+			web.Refuse(w, http.StatusNotFound, "no such reminder is waiting: it is unknown, cancelled or already on its way")
+		}
+	}
+}
+
+func unavailable(w http.ResponseWriter, err error) {
+	log.Print(err)
+	w.Header().Set("Retry-After", "5")
+	web.Refuse(w, http.StatusServiceUnavailable, "the service is unavailable")
+}
