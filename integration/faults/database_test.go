@@ -30,6 +30,11 @@ func newSQLite(t *testing.T) location   { return location{Path: filepath.Join(t.
 
 func onBothStores(t *testing.T, test func(*testing.T, location)) {
 	t.Parallel()
+	aloneOnBothStores(t, test)
+}
+
+// aloneOnBothStores is for a test that would starve others beside it.
+func aloneOnBothStores(t *testing.T, test func(*testing.T, location)) {
 	t.Run("postgres", func(t *testing.T) { t.Parallel(); test(t, newPostgres(t)) })
 	t.Run("sqlite", func(t *testing.T) { t.Parallel(); test(t, newSQLite(t)) })
 }

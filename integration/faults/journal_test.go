@@ -45,7 +45,8 @@ const (
 
 	called     kind = "called" // a store call succeeded
 	callFailed kind = "call failed"
-	stale      kind = "stale" // it reported a stale lease
+	charged    kind = "charged" // it was asked to fail or bury a delivery
+	stale      kind = "stale"   // it reported a stale lease
 )
 
 func (e event) String() string {

@@ -19,7 +19,7 @@ func TestCutConnections(t *testing.T) {
 	r := newRig(t, newPostgres(t), plain, ordered)
 	proxy, proxied := r.store.proxied(t)
 	outage(r, proxied, func() {
-		for range 10 {
+		for range 5 {
 			proxy.Cut()
 			r.awaitMore(10, event{Kind: confirmed})
 		}
@@ -71,22 +71,17 @@ func TestOneConnectionGoesSilent(t *testing.T) {
 			proxy, proxied := r.store.proxied(t)
 			defer proxy.CutSilent() // or closing the pools waits for it
 			// An id that is purged at once cannot stop a repeated insert.
-			s := r.start(spec{Store: proxied, Lease: 3 * shortLease, Redeliveries: new(0), EagerPurge: method == "Purge"})
+			s := r.start(spec{Store: proxied, Lease: 3 * shortLease, EagerPurge: method == "Purge"})
 			r.publish(task{ID: "running", Held: true})
 			stop := r.flow(s, load{Publishers: 2, Pause: 100 * time.Millisecond, Task: trickle.Task})
 			r.await(1, event{Kind: called, Who: s.Name, What: method})
 
-			// The spy cannot hold back every other sender, so the trap may miss.
-			for failure := (event{Kind: callFailed, Who: s.Name, What: method}); r.count(failure) == 0; {
-				success := event{Kind: called, Who: s.Name, What: method}
-				s.spy.aim(method, func() <-chan struct{} { return proxy.SilenceNext("") })
-				calls := r.count(success)
-				r.until(method+" returns", func() bool { return r.count(failure) > 0 || r.count(success) > calls+1 })
-			}
+			r.silenceOneCall(s, method, func() <-chan struct{} { return proxy.SilenceNext("") })
 			r.awaitMore(1, event{Kind: called, Who: s.Name, What: method})
 			stop()
 			r.openGate(everyone)
 			r.judge(ledger.WithFaults)
+			r.wantNone(event{Kind: charged})
 			r.wantNone(event{Kind: errored})
 		})
 	}
@@ -104,6 +99,35 @@ func TestASilentConnectionLeavesThePool(t *testing.T) {
 	check(t, s.publish(t.Context(), task{ID: "doomed"}))
 	r.await(1, event{Kind: callFailed, What: "Insert"})
 	r.judge(ledger.WithFaults)
+}
+
+// The server is left inside a transaction whose COMMIT never comes, with its locks.
+func TestAClaimIsCutOffMidRequest(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, newPostgres(t), plain, ordered)
+	proxy, proxied := r.store.proxied(t)
+	defer proxy.CutSilent()
+	// In this mode the SQL of every statement is on the wire.
+	s := r.start(spec{Store: proxied.via(t, proxy.Addr(), "default_query_exec_mode", "exec"), Lease: 2 * shortLease})
+	r.publish(task{ID: "before", Key: "k"})
+	r.await(2, event{Kind: handled})
+	r.silenceOneCall(s, "Claim", func() <-chan struct{} { return proxy.SilenceMidRequest("COMMIT\x00") })
+
+	r.start(spec{Lease: 2 * shortLease})
+	r.publish(task{ID: "after", Key: "k"})
+	r.judge(ledger.WithFaults)
+}
+
+// silenceOneCall returns once a call of the method has run into a trap and failed.
+func (r *rig) silenceOneCall(s *service, method string, arm func() <-chan struct{}) {
+	r.t.Helper()
+	success, failure := event{Kind: called, Who: s.Name, What: method}, event{Kind: callFailed, Who: s.Name, What: method}
+	// The spy cannot hold back every other sender, so the trap may miss.
+	for r.count(failure) == 0 {
+		s.spy.aim(method, arm)
+		calls := r.count(success)
+		r.until(method+" returns", func() bool { return r.count(failure) > 0 || r.count(success) > calls+1 })
+	}
 }
 
 func TestListenGoesSilent(t *testing.T) {

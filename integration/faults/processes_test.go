@@ -15,8 +15,8 @@ import (
 	"github.com/msgflux-go/msgflux/store"
 )
 
+// This one would starve tests beside it, so it is not parallel.
 func TestEightProcessesHandleEachMessageOnce(t *testing.T) {
-	t.Parallel()
 	r := newRig(t, newPostgres(t), plain)
 	// Half is published where it can be leased at once, and half must be claimed.
 	workers := r.spawn(8, spec{Load: load{Publishers: 25, Each: 25}})

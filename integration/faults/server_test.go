@@ -13,11 +13,11 @@ import (
 )
 
 // outage runs two busy services through a fault, and checks that they recover by
-// themselves. With no redeliveries, one charge for it would make a dead letter.
+// themselves. No message may be charged a failure for it.
 func outage(r *rig, at location, fault func()) {
 	r.t.Helper()
 	startLatecomer := r.addLatecomer()
-	sp := spec{Store: at, Lease: 2 * shortLease, Redeliveries: new(0)}
+	sp := spec{Store: at, Lease: 2 * shortLease, Redeliveries: new(3)}
 	services := []*service{r.start(sp), r.start(sp)}
 	stops := []func(){r.flow(services[0], trickle), r.flow(services[1], trickle)}
 	r.publish(task{ID: "running", Key: "own", Held: true})
@@ -35,6 +35,7 @@ func outage(r *rig, at location, fault func()) {
 	}
 	startLatecomer()
 	r.judge(ledger.WithFaults)
+	r.wantNone(event{Kind: charged})
 	r.t.Logf("recovered and drained in %v", time.Since(over))
 }
 
@@ -108,7 +109,7 @@ func TestOverlappingWritesNeverDeadlock(t *testing.T) {
 }
 
 func TestSixteenProcessesStartOnAnEmptyDatabase(t *testing.T) {
-	onBothStores(t, func(t *testing.T, at location) {
+	aloneOnBothStores(t, func(t *testing.T, at location) {
 		r := newRig(t, at, plain)
 		sp := spec{Load: load{Publishers: 1, Each: 1}, Lease: 2 * shortLease}
 		var victim *worker

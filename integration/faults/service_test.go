@@ -123,7 +123,7 @@ type load struct {
 }
 
 // trickle goes on for ever, and leaves CPU for other tests.
-var trickle = load{Publishers: 4, Pause: 20 * time.Millisecond, Task: task{Key: "k", Takes: 5 * time.Millisecond}}
+var trickle = load{Publishers: 4, Pause: 50 * time.Millisecond, Task: task{Key: "k", Takes: 5 * time.Millisecond}}
 
 // run publishes the load, until ctx ends. Publishes under way are seen through.
 func (s *service) run(ctx context.Context, l load) {

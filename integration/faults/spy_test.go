@@ -90,6 +90,11 @@ func (s *spy) Renew(ctx context.Context, req store.RenewRequest) (store.FencedRe
 }
 
 func (s *spy) Settle(ctx context.Context, req store.SettleRequest) (store.FencedResult, error) {
+	for _, o := range req.Outcomes {
+		if o.Action == store.Fail || o.Action == store.Bury {
+			s.journal.add(event{Kind: charged, What: o.Lease.Consumer, Text: o.Error})
+		}
+	}
 	res, err := observe(ctx, s, "Settle", s.Store.Settle, req)
 	for range res.Stale {
 		s.journal.add(event{Kind: stale, What: "Settle"})

@@ -14,7 +14,7 @@ import (
 func TestSQLiteLockHeldByAnotherProcess(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, newSQLite(t), plain, ordered)
-	w := r.spawn(1, spec{Lease: 2 * shortLease, Redeliveries: new(0), Load: trickle})[0]
+	w := r.spawn(1, spec{Lease: 2 * shortLease, Load: trickle})[0]
 	r.publish(task{ID: "running", Held: true})
 	r.await(2, event{Kind: started})
 	r.await(20, event{Kind: handled})
@@ -31,6 +31,7 @@ func TestSQLiteLockHeldByAnotherProcess(t *testing.T) {
 	r.shutDown(w)
 	r.start(spec{})
 	r.judge(ledger.WithFaults)
+	r.wantNone(event{Kind: charged})
 	r.wantNone(event{Kind: errored})
 }
 
@@ -40,7 +41,7 @@ func TestSQLiteWritesFailOnAFullDisk(t *testing.T) {
 	bulky := trickle
 	bulky.Task.Padding = make([]byte, 2000)
 	rand.Read(bulky.Task.Padding)
-	w := r.spawn(1, spec{Lease: 2 * shortLease, Redeliveries: new(0), Load: bulky, SmallDisk: true})[0]
+	w := r.spawn(1, spec{Lease: 2 * shortLease, Load: bulky, SmallDisk: true})[0]
 	r.await(10, event{Kind: callFailed, What: "Insert"})
 
 	r.signal(w, syscall.SIGUSR1)
@@ -49,6 +50,7 @@ func TestSQLiteWritesFailOnAFullDisk(t *testing.T) {
 	r.shutDown(w)
 	r.start(spec{})
 	r.judge(ledger.WithFaults)
+	r.wantNone(event{Kind: charged})
 	if r.number(`SELECT count(*) FROM pragma_integrity_check WHERE integrity_check <> 'ok'`) > 0 {
 		t.Error("the file is damaged")
 	}

@@ -25,9 +25,22 @@ type Proxy struct {
 
 // trap waits for one request.
 type trap struct {
-	matches  func(message) bool
-	atCommit bool
-	sprung   chan struct{}
+	text   []byte
+	moment moment
+	sprung chan struct{}
+}
+
+// moment is when a trap silences its connection.
+type moment int
+
+const (
+	midRequest moment = iota
+	afterRequest
+	afterCommit
+)
+
+func (t *trap) matches(m message) bool {
+	return (m.runsStatement() || t.moment == midRequest) && bytes.Contains(m, t.text)
 }
 
 // Start listens on a free port, and forwards to upstream, a host and port.
@@ -86,7 +99,8 @@ func (p *Proxy) cut(choose func(*link) bool) {
 
 // SilenceAll makes the present connections go silent, as when a firewall forgets
 // them. No reply passes a silent connection, and neither end learns that the
-// other has closed it. New connections work.
+// other has closed it. A request that is under way arrives whole. New connections
+// work.
 func (p *Proxy) SilenceAll() { p.silence(func(*link) bool { return true }) }
 
 // SilenceListeners silences the connections that have sent LISTEN and are not
@@ -109,16 +123,19 @@ func (p *Proxy) silence(choose func(*link) bool) (n int) {
 // SilenceNext silences the next connection to run a statement that contains the
 // text, in its parameters or, if it is a simple query, its SQL. The server still
 // gets that statement. The channel is closed when this has happened.
-func (p *Proxy) SilenceNext(text string) <-chan struct{} { return p.arm(text, false) }
+func (p *Proxy) SilenceNext(text string) <-chan struct{} { return p.arm(text, afterRequest) }
 
 // SilenceCommit is like SilenceNext, but lets the statement's transaction run to
 // its end, explicit or not, and withholds only the last reply.
-func (p *Proxy) SilenceCommit(text string) <-chan struct{} { return p.arm(text, true) }
+func (p *Proxy) SilenceCommit(text string) <-chan struct{} { return p.arm(text, afterCommit) }
 
-func (p *Proxy) arm(text string, atCommit bool) <-chan struct{} {
-	t := &trap{atCommit: atCommit, sprung: make(chan struct{}), matches: func(m message) bool {
-		return m.runsStatement() && bytes.Contains(m, []byte(text))
-	}}
+// SilenceMidRequest silences the next connection to send the text in any message.
+// The server gets the earlier messages of that request, and not the rest, as when
+// the network fails between two packets.
+func (p *Proxy) SilenceMidRequest(text string) <-chan struct{} { return p.arm(text, midRequest) }
+
+func (p *Proxy) arm(text string, m moment) <-chan struct{} {
+	t := &trap{text: []byte(text), moment: m, sprung: make(chan struct{})}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.traps = append(p.traps, t)

@@ -21,13 +21,19 @@ const (
 	bind          = 'B'
 	parse         = 'P'
 	query         = 'Q'
-	terminate     = 'X'
+	describe      = 'D'
+	execute       = 'E'
 	readyForQuery = 'Z'
 )
 
 func (m message) runsStatement() bool {
 	// pgx checks an idle connection with this comment.
 	return m[0] == bind || m[0] == query && !bytes.Contains(m, []byte("-- ping"))
+}
+
+// awaitsMore reports whether a client's message is not the last of its request.
+func (m message) awaitsMore() bool {
+	return m[0] == parse || m[0] == bind || m[0] == describe || m[0] == execute
 }
 
 func (m message) listens() bool {
@@ -68,28 +74,26 @@ func (l *link) close() {
 
 func (l *link) pumpRequests(takeTrap func(message) *trap) {
 	r := bufio.NewReader(l.client)
-	m, err := read(r, 0)
-	// The server must get the whole of a request that set off a trap.
-	trapped := false
-	for err == nil {
-		if !l.silent.Load() || trapped && m[0] != terminate {
-			if _, err := l.server.Write(m); err != nil {
-				return
-			}
-		}
-		if m, err = read(r, 1); err != nil || l.silent.Load() {
-			continue
+	underWay := false // the server has part of a request
+	for m, err := read(r, 0); err == nil; m, err = read(r, 1) {
+		if l.silent.Load() && !underWay {
+			return
 		}
 		if m.listens() {
 			l.listens.Store(true)
 		}
-		if t := takeTrap(m); t != nil && t.atCommit {
+		if t := takeTrap(m); t != nil && t.moment == afterCommit {
 			l.committing.Store(t)
 		} else if t != nil {
-			trapped = true
 			l.silent.Store(true)
-			close(t.sprung)
+			if close(t.sprung); t.moment == midRequest {
+				return
+			}
 		}
+		if _, err := l.server.Write(m); err != nil {
+			return
+		}
+		underWay = m.awaitsMore()
 	}
 }
 
