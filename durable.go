@@ -68,7 +68,7 @@ func newDurable(b *Bus) *durable {
 
 	in := &inserter{store: st, leaser: caps.Leaser, source: d.source, subscriptions: d.subscriptions, wakeups: d.wakeups, lease: cfg.lease}
 	d.buffer = &durableBuffer{
-		insert: in.insert, reinsert: in.reinsert, telemetry: b.telemetry, tasks: d.services, closing: d.intake.ctx,
+		insert: in.insert, reinsert: in.reinsert, ping: b.ping, telemetry: b.telemetry, tasks: d.services, closing: d.intake.ctx,
 		capacity: cfg.maxBuffered, interval: cfg.holdInterval, threshold: cfg.holdThreshold,
 		room: semaphore.NewWeighted(int64(cfg.maxBuffered)), arrived: newWakeSignal(),
 	}

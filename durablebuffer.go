@@ -28,12 +28,14 @@ const (
 // no timer: a lone publish goes at once, and those that arrive during one commit
 // make up the next. No caller's context governs a commit.
 //
-// When a group fails, the flusher goes on and each of its publishes is repeated
-// by itself. Whatever was wrong with one of them thus reaches no other.
+// A group that fails is repeated aside, while the flusher goes on. If it fails
+// again though the store is there, the fault may be one publish's, so from then
+// on each is repeated by itself.
 type durableBuffer struct {
 	// insert makes the first attempt, and may lease under the token. reinsert
 	// makes a later one, when the first may or may not have been committed.
 	insert, reinsert func(ctx context.Context, msgs []store.Message, token int64) ([]store.Placement, error)
+	ping             func(context.Context) error
 
 	telemetry *telemetry.Telemetry
 	tasks     *tasks
@@ -113,42 +115,45 @@ func (b *durableBuffer) awaitRoom(ctx context.Context, c *commit) error {
 	}
 }
 
+// group is publications that are stored by one call.
+type group struct {
+	commits []*commit
+	msgs    []store.Message
+	bytes   int
+	token   int64
+}
+
 // run is the flusher.
 func (b *durableBuffer) run(ctx context.Context) {
+	// Pausing after a failure keeps the groups of an outage few.
+	pauses := newBackoff(5*time.Millisecond, 250*time.Millisecond)
 	for b.arrived.until(ctx, func() bool { return b.has(1) }) && ctx.Err() == nil {
 		b.hold(ctx)
-		group, msgs, bytes := b.take()
-		token, began := newToken(), time.Now()
+		g, began := b.take(), time.Now()
 		var placements []store.Placement
-		err := within(ctx, insertTimeout(len(msgs), bytes), func(ctx context.Context) (err error) {
-			placements, err = b.insert(ctx, msgs, token)
+		err := within(ctx, insertTimeout(len(g.msgs), g.bytes), func(ctx context.Context) (err error) {
+			placements, err = b.insert(ctx, g.msgs, g.token)
 			return err
 		})
 		if err != nil {
-			for _, c := range group {
-				b.tasks.start(func(ctx context.Context) { b.retry(ctx, c, token, err) })
-			}
+			b.tasks.start(func(ctx context.Context) { b.retry(ctx, g, err) })
+			sleep(ctx, pauses.NextBackOff())
 			continue
 		}
+		pauses.Reset()
 		took := time.Since(began)
-		b.telemetry.Committed(len(msgs), took)
+		b.telemetry.Committed(len(g.msgs), took)
 		b.mu.Lock()
-		expected := len(b.pending) + len(group)
+		expected := len(b.pending) + len(g.commits)
 		b.mu.Unlock()
-		for _, c := range group {
-			n := len(c.msgs)
-			b.answer(c, placements[:n:n], nil)
-			placements = placements[n:]
-		}
+		b.answer(g.commits, placements, nil)
 		b.awaitRejoin(ctx, expected, took)
 	}
 
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.closed = true
-	for _, c := range b.pending {
-		b.answer(c, nil, ErrClosed)
-	}
+	b.answer(b.pending, nil, ErrClosed)
 }
 
 // has reports whether n publishes are pending, and asks for a poke when they are.
@@ -184,44 +189,54 @@ func (b *durableBuffer) hold(ctx context.Context) {
 
 // take removes the next group from the pending list. A second use of an id stays
 // for the group after, where the store will see it as the duplicate that it is.
-func (b *durableBuffer) take() (group []*commit, msgs []store.Message, bytes int) {
+func (b *durableBuffer) take() group {
 	b.mu.Lock()
-	ids, count := map[string]bool{}, 0
-	group = make([]*commit, 0, len(b.pending))
+	g, ids, count := group{commits: make([]*commit, 0, len(b.pending)), token: newToken()}, map[string]bool{}, 0
 	b.pending = slices.DeleteFunc(b.pending, func(c *commit) bool {
-		if ids[c.id] || len(group) > 0 && bytes+c.bytes > maxGroupBytes {
+		if ids[c.id] || len(g.commits) > 0 && g.bytes+c.bytes > maxGroupBytes {
 			return false
 		}
 		if c.id != "" {
 			ids[c.id] = true
 		}
-		group, count, bytes = append(group, c), count+len(c.msgs), bytes+c.bytes
+		g.commits, g.bytes, count = append(g.commits, c), g.bytes+c.bytes, count+len(c.msgs)
 		return true
 	})
 	b.messages -= count
 	b.mu.Unlock()
 
-	if len(group) == 1 {
-		return group, group[0].msgs, bytes
+	g.msgs = g.commits[0].msgs
+	if len(g.commits) > 1 {
+		g.msgs = make([]store.Message, 0, count)
+		for _, c := range g.commits {
+			g.msgs = append(g.msgs, c.msgs...)
+		}
 	}
-	msgs = make([]store.Message, 0, count)
-	for _, c := range group {
-		msgs = append(msgs, c.msgs...)
-	}
-	return group, msgs, bytes
+	return g
 }
 
-func (b *durableBuffer) retry(ctx context.Context, c *commit, token int64, first error) {
-	timeout := insertTimeout(len(c.msgs), c.bytes)
+// retry repeats a group whose first attempt failed with the given error.
+func (b *durableBuffer) retry(ctx context.Context, g group, first error) {
+	timeout := insertTimeout(len(g.msgs), g.bytes)
 	var placements []store.Placement
-	err := repeat(ctx, c.since.Add(repeatFor+timeout-storeTimeout), timeout, func(ctx context.Context) (err error) {
+	split := false
+	err := repeat(ctx, g.commits[0].since.Add(repeatFor+timeout-storeTimeout), timeout, func(ctx context.Context) (err error) {
 		if ctx.Err() != nil {
 			return first
 		}
-		placements, err = b.reinsert(ctx, c.msgs, token)
+		placements, err = b.reinsert(ctx, g.msgs, g.token)
+		if split = err != nil && len(g.commits) > 1 && b.ping(ctx) == nil; split {
+			return nil
+		}
 		return err
 	})
 	switch {
+	case split:
+		for _, c := range g.commits {
+			alone := group{commits: []*commit{c}, msgs: c.msgs, bytes: c.bytes, token: g.token}
+			b.tasks.start(func(ctx context.Context) { b.retry(ctx, alone, first) })
+		}
+		return
 	case err == nil:
 	case ctx.Err() != nil:
 		err = fmt.Errorf("%w; the message may or may not be stored", ErrClosed)
@@ -230,13 +245,22 @@ func (b *durableBuffer) retry(ctx context.Context, c *commit, token int64, first
 	default:
 		err = fmt.Errorf("msgflux: the store did not confirm the message, which may or may not be stored: %w", err)
 	}
-	b.answer(c, placements, err)
+	b.answer(g.commits, placements, err)
 }
 
-func (b *durableBuffer) answer(c *commit, placements []store.Placement, err error) {
-	b.room.Release(c.places)
-	c.placements, c.err = placements, err
-	close(c.done)
+// answer gives each caller its part of the placements, or the error.
+func (b *durableBuffer) answer(commits []*commit, placements []store.Placement, err error) {
+	var places int64
+	for _, c := range commits {
+		places += c.places
+	}
+	b.room.Release(places)
+	for _, c := range commits {
+		if c.err = err; err == nil {
+			c.placements, placements = placements[:len(c.msgs)], placements[len(c.msgs):]
+		}
+		close(c.done)
+	}
 }
 
 // insertTimeout allows a large insert more time than other calls.

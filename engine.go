@@ -212,7 +212,7 @@ func (e *engine) afterCall(w *worker, j *job, r result) bool {
 	}
 	if r.verdict == retrying {
 		e.mu.Lock()
-		if !e.stopped && !(e.draining && j.yieldsAtShutdown()) {
+		if over := e.stopped || e.draining && j.yieldsAtShutdown(); !over {
 			e.vacate(j)
 			e.sleep(j, r.delay)
 			return true

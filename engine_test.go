@@ -46,9 +46,9 @@ func TestConsumersTakeTurns(t *testing.T) {
 	both(t, func(t *testing.T, s msgflux.Semantics) {
 		r := newRig(t, msgflux.WithMaxParallelism(1))
 		var turns record[string]
-		work := func(name string) error { turns.add(name); time.Sleep(time.Millisecond); return nil }
-		on(r, "backlog", s, func(context.Context, ping) error { return work("backlog") })
-		on(r, "late", 1-s, func(context.Context, pong) error { return work("late") })
+		work := func(name string) { turns.add(name); time.Sleep(time.Millisecond) }
+		on(r, "backlog", s, func(context.Context, ping) error { work("backlog"); return nil })
+		on(r, "late", 1-s, func(context.Context, pong) error { work("late"); return nil })
 		ok(t, msgflux.PublishBatch(t.Context(), r.start().Bus, pings(1000)))
 		pass(100 * time.Millisecond)
 		before := turns.count()
@@ -182,7 +182,7 @@ func (*badDecoder) UnmarshalJSON([]byte) error { panic("cannot decode") }
 func TestUserCodeCostsOneAttempt(t *testing.T) {
 	for name, misbehave := range map[string]func() error{
 		"panic":           func() error { panic("kaput") },
-		"nil panic":       func() error { panic(nil) }, //nolint:govet // The mistake under test.
+		"nil panic":       func() error { panic(nil) },
 		"Goexit":          func() error { runtime.Goexit(); return nil },
 		"typed nil":       func() error { return (*nilError)(nil) },
 		"Error exits":     func() error { return exitingError{} },

@@ -224,12 +224,15 @@ func (b *Bus) Health(ctx context.Context) error {
 	if err := b.gate.check(false); err != nil || b.cfg.store == nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, healthTimeout)
-	defer cancel()
-	if _, err := b.cfg.store.Subscribe(ctx, store.SubscribeRequest{}); err != nil {
+	if err := within(ctx, healthTimeout, b.ping); err != nil {
 		return fmt.Errorf("msgflux: the store is not available: %w", err)
 	}
 	return nil
+}
+
+func (b *Bus) ping(ctx context.Context) error {
+	_, err := b.cfg.store.Subscribe(ctx, store.SubscribeRequest{})
+	return err
 }
 
 func (b *Bus) loads() (loads []telemetry.Load) {

@@ -94,7 +94,7 @@ var errNilOption = errors.New("msgflux: an option is nil")
 
 // set stores an option's argument if it lies within its bounds.
 func set[T cmp.Ordered](dst *T, v, low, high T, what string) error {
-	if !(v >= low && v <= high) {
+	if within := v >= low && v <= high; !within { // so NaN is refused too
 		return fmt.Errorf("msgflux: %s must be from %v to %v, not %v", what, low, high, v)
 	}
 	*dst = v

@@ -12,8 +12,13 @@ import (
 	"github.com/msgflux-go/msgflux/store"
 )
 
-// suspectLapses is the number of lapsed leases that makes a delivery a suspect.
-const suspectLapses = 2
+const (
+	// suspectLapses is the number of lapsed leases that makes a delivery a suspect.
+	suspectLapses = 2
+	// minTrials is how many tries a suspect gets even with no redeliveries, since
+	// one may end in a crash or an outage that is not its fault.
+	minTrials = 3
+)
 
 var errNotCommitted = errors.New("msgflux: the handler called CompleteInTx, but its transaction did not commit")
 
@@ -41,16 +46,19 @@ func (l *lease) suspect() bool { return l.counts.Lapses >= suspectLapses }
 
 // exhausted reports whether the delivery had used up its redeliveries before it
 // was claimed: by charges as a suspect, or because the limit has been lowered.
-func (l *lease) exhausted() bool { return l.counts.Failures > l.job.route.redeliveries }
+func (l *lease) exhausted() bool {
+	return l.counts.Failures > l.job.route.redeliveries && (!l.suspect() || l.counts.Failures >= minTrials)
+}
 
 // record settles a job whose dispatch has ended.
 func (o *outcomes) record(j *job, r result) {
 	l := j.lease
 	if l.inTx.Load() {
 		// The store knows whether the transaction committed. If so, it ignores this.
-		if r.verdict == succeeded {
+		switch r.verdict {
+		case succeeded:
 			r = failure(errNotCommitted)
-		} else if r.verdict == postponed {
+		case postponed:
 			r.verdict = failed
 		}
 	}
@@ -63,6 +71,7 @@ func (o *outcomes) record(j *job, r result) {
 		out.Action, out.Counts.Lapses = store.Release, l.counts.Lapses
 	case postponed:
 		out.Action, out.Delay, out.Error = store.Fail, r.delay, r.text
+		out.Counts.Failures = min(out.Counts.Failures, j.route.redeliveries) // it has survived any trial
 	default:
 		out.Action, out.Error = store.Bury, r.text
 		if out.Counts.Failures++; r.verdict == failed && out.Counts.Failures <= j.route.redeliveries {

@@ -77,7 +77,7 @@ func TestShutdownDrains(t *testing.T) {
 				return errBoom
 			}
 			handled.add(p.N)
-			return errors.Join(r.Publish(ctx, pong{p.N}), r.Publish(ctx, blob{}))
+			return errors.Join(r.Publish(ctx, pong(p)), r.Publish(ctx, blob{}))
 		}, msgflux.WithConcurrency(1))
 		on(r, "durable follow-up", durably, nothing[pong])
 		var followUps record[string]

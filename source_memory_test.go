@@ -137,15 +137,14 @@ func TestWaitThatWouldDeadlockIsErrFull(t *testing.T) {
 	bubble(t, "two channels", func(t *testing.T) {
 		r := rigOn(t, nil, msgflux.WithChannelCapacity(1))
 		var errs record[error]
-		bounce := func(ctx context.Context, n int, msg any) error {
+		bounce := func(ctx context.Context, n int, msg any) {
 			if n == 0 {
 				time.Sleep(time.Second)
 				errs.add(r.Publish(ctx, msg))
 			}
-			return nil
 		}
-		on(r, "a", msgflux.AtMostOnce, func(ctx context.Context, p ping) error { return bounce(ctx, p.N, pong{1}) }, msgflux.WithConcurrency(1))
-		on(r, "b", msgflux.AtMostOnce, func(ctx context.Context, p pong) error { return bounce(ctx, p.N, ping{1}) }, msgflux.WithConcurrency(1))
+		on(r, "a", msgflux.AtMostOnce, func(ctx context.Context, p ping) error { bounce(ctx, p.N, pong{1}); return nil }, msgflux.WithConcurrency(1))
+		on(r, "b", msgflux.AtMostOnce, func(ctx context.Context, p pong) error { bounce(ctx, p.N, ping{1}); return nil }, msgflux.WithConcurrency(1))
 		r.start()
 		for _, msg := range []any{ping{0}, pong{0}, ping{1}, pong{1}} {
 			r.send(msg)

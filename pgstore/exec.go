@@ -13,15 +13,15 @@ import (
 )
 
 // Nearly every call is one transaction, sent in one round trip. A client that
-// freezes can then hold no lock, and each transaction sets for itself whatever
-// it depends on, so neither the session's defaults nor a pooler matter.
+// freezes while it waits then holds no lock. Each transaction sets for itself
+// whatever it depends on, so neither the session's defaults nor a pooler matter.
 
 // mode is the settings of one transaction.
 type mode string
 
 const (
 	common = `SELECT set_config('statement_timeout', '0', true), set_config('lock_timeout', '0', true),
-		set_config('bytea_output', 'hex', true), set_config('jit', 'off', true)`
+		set_config('bytea_output', 'hex', true), set_config('jit', 'off', true), ` + tagTransaction
 
 	// A queue's tables swing between empty and huge, and a plan that was cached
 	// while they were empty would scan them. With these settings, and with joins
@@ -92,6 +92,7 @@ func (s *Store) withConn(ctx context.Context, pool *pgxpool.Pool, fn func(*pgxpo
 	if s.open.Err() != nil {
 		return errClosed
 	}
+	s.reapIfDue()
 	return pool.AcquireFunc(ctx, func(conn *pgxpool.Conn) error {
 		err := fn(conn)
 		// After a failover this may be a standby; a new connection can find the primary.

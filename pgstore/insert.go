@@ -47,7 +47,8 @@ const insertSQL = `
 // insertSettingsSQL goes before insertSQL in an implicit transaction, which is
 // enough: an insert that reads nothing works at any isolation level. An id that
 // an open transaction holds would stall the whole group, so that wait is short.
-const insertSettingsSQL = `SELECT set_config('statement_timeout', '0', true), set_config('lock_timeout', $1::text, true), ` + flushCommit
+const insertSettingsSQL = `SELECT set_config('statement_timeout', '0', true), set_config('lock_timeout', $1::text, true), ` +
+	flushCommit + ", " + tagTransaction
 
 const holdersSQL = `
 	SELECT coalesce(json_agg(json_build_object('ID', id, 'Type', type, 'Nonce', nonce, 'Seq', seq, 'Cancelled', cancelled)), '[]')::text

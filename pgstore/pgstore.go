@@ -42,6 +42,7 @@ type Store struct {
 	close     context.CancelFunc
 
 	routes    atomic.Pointer[routes]
+	reaped    atomic.Pointer[time.Time]
 	claimants sync.Map // consumer name → *claimant
 }
 
@@ -86,6 +87,7 @@ func New(ctx context.Context, pool *pgxpool.Pool, opts ...Option) (*Store, error
 	}
 	s := &Store{cfg: cfg, schema: newSchema(cfg.schema), pool: pool, own: own}
 	s.open, s.close = context.WithCancel(context.Background())
+	s.reaped.Store(new(time.Now()))
 	if err := s.prepare(ctx); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}

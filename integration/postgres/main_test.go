@@ -56,9 +56,9 @@ func newPool(t testing.TB, url string, size int32) *pgxpool.Pool {
 	return pool
 }
 
-func borrow(t testing.TB, pool *pgxpool.Pool, opts ...pgstore.Option) *pgstore.Store {
+func borrow(t testing.TB, pool *pgxpool.Pool) *pgstore.Store {
 	t.Helper()
-	st, err := pgstore.New(t.Context(), pool, opts...)
+	st, err := pgstore.New(t.Context(), pool)
 	check(t, err)
 	t.Cleanup(func() { check(t, st.Close()) })
 	return st
@@ -131,9 +131,9 @@ func eventually(t testing.TB, what string, cond func() bool) {
 	}
 }
 
-func count(t testing.TB, pool *pgxpool.Pool, query string, args ...any) (n int) {
+func count(t testing.TB, pool *pgxpool.Pool, query string) (n int) {
 	t.Helper()
-	check(t, pool.QueryRow(t.Context(), query, args...).Scan(&n))
+	check(t, pool.QueryRow(t.Context(), query).Scan(&n))
 	return n
 }
 
