@@ -96,9 +96,9 @@ func (r *rig) outside() *service {
 
 func (r *rig) admin() store.Admin { return r.outside().store.Capabilities().Admin }
 
-// addLatecomer subscribes a consumer that runs only once the returned function is
-// called. It can get nothing but what the store really kept, whereas the others
-// may handle a message before a fault has had the chance to lose it.
+// addLatecomer subscribes a consumer that runs only once the returned function has
+// started a further service. It can get nothing but what the store really kept,
+// whereas the others may handle a message before a fault has lost it.
 func (r *rig) addLatecomer() (start func()) {
 	r.t.Helper()
 	_, err := r.outside().store.Subscribe(r.t.Context(), store.SubscribeRequest{
@@ -107,7 +107,7 @@ func (r *rig) addLatecomer() (start func()) {
 	check(r.t, err)
 	return func() {
 		r.consumers = append(r.consumers, latecomer)
-		r.start(spec{Consumers: []string{latecomer}})
+		r.start(spec{})
 	}
 }
 

@@ -31,8 +31,12 @@ func outage(r *rig, at location, fault func()) {
 	for i, s := range services {
 		r.awaitMore(20, event{Kind: confirmed, Who: s.Name})
 		r.awaitMore(1, event{Kind: called, Who: s.Name, What: "Claim"})
+		r.awaitMore(1, event{Kind: handled, Who: s.Name})
+		r.awaitMore(1, event{Kind: called, Who: s.Name, What: "Settle"})
 		stops[i]()
 	}
+	// Both work again. This one's long lease finishes the backlog even on a machine
+	// too busy for theirs.
 	startLatecomer()
 	r.judge(ledger.WithFaults)
 	r.wantNone(event{Kind: charged})
