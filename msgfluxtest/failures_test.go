@@ -114,11 +114,6 @@ func TestOtherFailures(t *testing.T) {
 			type ping struct{ N string }
 			msgfluxtest.Published[ping](h)
 		},
-		"transaction that has published is still open": func(t testing.TB) {
-			h := started(t, msgflux.AtMostOnce, rejectOdd)
-			h.Publish(ping{}, msgflux.InTx(h.Store.Begin()))
-			h.RunUntilIdle()
-		},
 		"429 from the partner": func(t testing.TB) {
 			h := started(t, msgflux.AtLeastOnce, func(context.Context, *msgflux.Bus, ping) error {
 				return msgflux.RetryAfter(7*time.Second, errors.New("429 from the partner"))

@@ -25,8 +25,8 @@ const (
 // redeliveries due within [Harness.Horizon], and for schedules due within 100 ms.
 //
 // It does not wait for later ones, for the next occurrence of Every, for a paused
-// consumer, or for messages in line behind any of these or behind a dead letter.
-// A transaction that has published must be committed or rolled back first.
+// consumer, for a transaction that the test has left open, or for messages in line
+// behind a later redelivery or a dead letter.
 //
 // At [Harness.Timeout] or [Harness.MaxMessages] it fails the test, and says what
 // was still going on. A fake clock moves on while it waits, usually by some
@@ -86,7 +86,7 @@ func (s *spy) unfinished(horizon time.Duration) ([]string, error) {
 	busy := s.busy()
 	work, err := s.storedWork(context.Background(), horizon)
 	if busy || s.busy() {
-		work = append(work, "a handler is running or waits for a retry or its rate limit, a publish waits for room, or a transaction that has published is still open")
+		work = append(work, "a handler is running or waits for a retry or its rate limit, or a publish waits for room")
 	}
 	if after, _ := s.counters(); after != before && len(work) == 0 {
 		work = append(work, "messages are still moving")

@@ -130,6 +130,24 @@ func TestIdleLeavesPausedWork(t *testing.T) {
 	})
 }
 
+func TestIdleLeavesAnOpenTransaction(t *testing.T) {
+	onBothClocks(t, func(t *testing.T) {
+		h := msgfluxtest.New(t)
+		var c calls
+		check(t, msgflux.Register(h.Bus, "durable", msgflux.AtLeastOnce, c.handle))
+		check(t, msgflux.Register(h.Bus, "memory", msgflux.AtMostOnce, c.handle))
+		h.Start()
+		tx := h.Store.Begin()
+		h.Publish(ping{1}, msgflux.InTx(tx))
+		h.RunUntilIdle()
+		equal(t, c.got(), nil)
+
+		check(t, tx.Commit())
+		h.RunUntilIdle()
+		equal(t, c.got(), []int{1, 1})
+	})
+}
+
 func TestIdleLeavesWorkBehindADeadLetter(t *testing.T) {
 	onBothClocks(t, func(t *testing.T) {
 		h := msgfluxtest.New(t)

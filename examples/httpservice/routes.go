@@ -8,8 +8,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/google/uuid"
-
 	"github.com/msgflux-go/msgflux"
 	"github.com/msgflux-go/msgflux/examples/internal/web"
 )
@@ -79,13 +77,9 @@ func setReminder(bus msgflux.Scheduler) http.HandlerFunc {
 
 func cancelReminder(bus msgflux.Scheduler) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		id, err := uuid.Parse(r.PathValue("id"))
-		if err != nil {
+		switch stopped, err := bus.CancelScheduled(r.Context(), r.PathValue("id")); {
+		case errors.Is(err, msgflux.ErrInvalid):
 			web.Refuse(w, http.StatusBadRequest, "the id must be one that POST /reminders returned")
-			return
-		}
-
-		switch stopped, err := bus.CancelScheduled(r.Context(), id.String()); {
 		case err != nil:
 			unavailable(w, err)
 		case stopped:

@@ -2,18 +2,17 @@ package main
 
 import (
 	"crypto/rand"
+	"errors"
 	"log"
 	"net/http"
 	"regexp"
 	"strings"
 
+	"github.com/msgflux-go/msgflux"
 	"github.com/msgflux-go/msgflux/examples/internal/web"
 )
 
-var (
-	orderID = regexp.MustCompile(`^[A-Z2-7]{8}$`)
-	label   = regexp.MustCompile(`^[^\p{Cc}]{1,200}$`)
-)
+var label = regexp.MustCompile(`^[^\p{Cc}]{1,200}$`)
 
 func (s *shop) routes() *http.ServeMux {
 	mux := http.NewServeMux()
@@ -40,12 +39,9 @@ func (s *shop) postOrder(w http.ResponseWriter, r *http.Request) {
 }
 
 func (s *shop) postReview(w http.ResponseWriter, r *http.Request) {
-	id := strings.ToUpper(r.PathValue("id"))
-	if !orderID.MatchString(id) {
+	switch cancelled, err := s.reviewed(r.Context(), strings.ToUpper(r.PathValue("id"))); {
+	case errors.Is(err, msgflux.ErrInvalid):
 		web.Refuse(w, http.StatusBadRequest, "the id must be one that POST /orders returned")
-		return
-	}
-	switch cancelled, err := s.reviewed(r.Context(), id); {
 	case err != nil:
 		unavailable(w, err)
 	case cancelled:

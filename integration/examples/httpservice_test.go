@@ -33,6 +33,7 @@ func TestHTTPService(t *testing.T) {
 		expectRefusals(t, url, []badRequest{
 			{"DELETE", "/reminders/" + id, "", 404, "no such reminder"},
 			{"DELETE", "/reminders/%ff", "", 400, "the id must be"},
+			{"DELETE", "/reminders/" + strings.Repeat("x", 300), "", 400, "the id must be"},
 			{"POST", "/signups", `{"email": "ada"}`, 400, `"email" must be`},
 			{"POST", "/signups", `{"email": 7}`, 400, "JSON"},
 			{"POST", "/signups", `{"email": "a@example.com"} {}`, 400, "more follows"},

@@ -123,6 +123,7 @@ func refusalsLeaveItUsable(ctx context.Context, t *testing.T, bus *msgflux.Bus, 
 	_, scheduleErr := bus.Schedule(ctx, OrderPlaced{}, time.Now(), id, inTx)
 	for _, refusal := range [][2]error{
 		{bus.Publish(ctx, OrderPlaced{ID: strings.Repeat("x", 1<<20)}, inTx), msgflux.ErrTooLarge},
+		{bus.Publish(ctx, OrderPlaced{}, msgflux.WithKey("\x00"), inTx), msgflux.ErrInvalid},
 		{bus.Publish(ctx, unheard{}, inTx), msgflux.ErrNoConsumers},
 		{bus.Publish(ctx, OrderBooked{}, id, inTx), msgflux.ErrDuplicate},
 		{scheduleErr, msgflux.ErrDuplicate},
