@@ -114,14 +114,8 @@ func (d *durable) prepare(ctx context.Context) error {
 	}
 
 	// Orders come first, so that they cover a new consumer's first message.
-	orders := map[string]store.Order{}
-	for _, f := range d.source.feeds {
-		orders[f.consumer.name] = f.consumer.order()
-	}
-	if keys := d.registry.caps.Keys; keys != nil && len(orders) > 0 {
-		if err := step("record key orders", func(ctx context.Context) error { return keys.SetOrders(ctx, orders) }); err != nil {
-			return err
-		}
+	if err := step("record key orders", d.setOrders); err != nil {
+		return err
 	}
 	if err := step("subscribe", d.subscribe); err != nil {
 		return err
@@ -138,10 +132,29 @@ func (d *durable) prepare(ctx context.Context) error {
 			return err
 		}
 	}
-	if len(orders) > 0 {
+	if len(d.source.feeds) > 0 {
 		sleep(ctx, time.Until(visible))
 	}
 	return ctx.Err()
+}
+
+func (d *durable) setOrders(ctx context.Context) error {
+	orders := map[string]store.Order{}
+	for _, f := range d.source.feeds {
+		orders[f.consumer.name] = f.consumer.order()
+	}
+	if d.registry.caps.Keys == nil || len(orders) == 0 {
+		return nil
+	}
+	return d.registry.caps.Keys.SetOrders(ctx, orders)
+}
+
+// restateOrders undoes what a replica of another version has set and left behind.
+// A failure is made up for by the next turn.
+func (d *durable) restateOrders(ctx context.Context) {
+	for sleep(ctx, max(time.Minute, 2*d.leases.duration)) {
+		_ = within(ctx, storeTimeout, d.setOrders)
+	}
 }
 
 func (d *durable) subscribe(ctx context.Context) error {
@@ -169,6 +182,7 @@ func (d *durable) start() {
 	if len(d.source.feeds) == 0 {
 		return
 	}
+	d.intake.start(d.restateOrders)
 	d.services.start(d.leases.run)
 	d.services.start(d.outcomes.settler.run)
 	d.claims.start(func(stopping context.Context) { d.source.run(d.services.ctx, stopping) })
@@ -222,6 +236,7 @@ func (d *durable) status(ctx context.Context) []store.ConsumerStatus {
 	}
 	ctx, cancel := context.WithTimeout(ctx, healthTimeout)
 	defer cancel()
+	defer context.AfterFunc(d.services.ctx, cancel)()
 	consumers, err := d.registry.caps.Admin.Consumers(ctx)
 	if err != nil {
 		return nil

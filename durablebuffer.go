@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -57,16 +58,23 @@ type durableBuffer struct {
 // commit is one publication waiting to be stored.
 type commit struct {
 	*publication
-	places     int64
-	since      time.Time
+	places int64
+	since  time.Time
+	// unattended gets the answer if the caller has left by then.
+	unattended func(context.Context, []store.Placement, error)
+	// settled is set by whichever comes first: the answer, or the caller leaving.
+	settled    atomic.Bool
 	done       chan struct{}
 	placements []store.Placement
 	err        error
 }
 
-// commit stores a publication, and returns once that is durable.
-func (b *durableBuffer) commit(ctx context.Context, p *publication) ([]store.Placement, error) {
-	c := &commit{publication: p, places: int64(min(len(p.msgs), b.capacity)), done: make(chan struct{})}
+var errCallerLeft = errors.New("msgflux: stopped waiting for the commit, which may still happen")
+
+// commit stores a publication, and returns once that is durable. If ctx ends
+// first, the error is errCallerLeft, and unattended gets the answer later.
+func (b *durableBuffer) commit(ctx context.Context, p *publication, unattended func(context.Context, []store.Placement, error)) ([]store.Placement, error) {
+	c := &commit{publication: p, places: int64(min(len(p.msgs), b.capacity)), unattended: unattended, done: make(chan struct{})}
 	if !b.room.TryAcquire(c.places) {
 		if err := b.awaitRoom(ctx, c); err != nil {
 			return nil, err
@@ -90,10 +98,13 @@ func (b *durableBuffer) commit(ctx context.Context, p *publication) ([]store.Pla
 
 	select {
 	case <-c.done:
-		return c.placements, c.err
 	case <-ctx.Done():
-		return nil, fmt.Errorf("msgflux: waiting for the commit, which may still happen: %w", ctx.Err())
+		if !c.settled.Swap(true) {
+			return nil, fmt.Errorf("%w: %w", errCallerLeft, ctx.Err())
+		}
+		<-c.done
 	}
+	return c.placements, c.err
 }
 
 func (b *durableBuffer) awaitRoom(ctx context.Context, c *commit) error {
@@ -117,10 +128,36 @@ func (b *durableBuffer) awaitRoom(ctx context.Context, c *commit) error {
 
 // group is publications that are stored by one call.
 type group struct {
-	commits []*commit
-	msgs    []store.Message
-	bytes   int
-	token   int64
+	commits  []*commit
+	msgs     []store.Message
+	timeout  time.Duration // of one attempt
+	deadline time.Time     // of the last
+}
+
+// gather leaves out publishes whose callers have left. Stored now, one could come
+// after a newer message that the same caller has had confirmed meanwhile.
+func (b *durableBuffer) gather(commits []*commit) (g group) {
+	count, bytes := 0, 0
+	g.commits = slices.DeleteFunc(commits, func(c *commit) bool {
+		if c.settled.Load() {
+			b.answer([]*commit{c}, nil, errCallerLeft)
+			return true
+		}
+		count, bytes = count+len(c.msgs), bytes+c.bytes
+		return false
+	})
+	if len(g.commits) == 0 {
+		return g
+	}
+	g.timeout = insertTimeout(count, bytes)
+	g.deadline = g.commits[0].since.Add(b.interval + repeatFor + g.timeout - storeTimeout)
+	if g.msgs = g.commits[0].msgs; len(g.commits) > 1 {
+		g.msgs = make([]store.Message, 0, count)
+		for _, c := range g.commits {
+			g.msgs = append(g.msgs, c.msgs...)
+		}
+	}
+	return g
 }
 
 // run is the flusher.
@@ -129,14 +166,17 @@ func (b *durableBuffer) run(ctx context.Context) {
 	pauses := newBackoff(5*time.Millisecond, 250*time.Millisecond)
 	for b.arrived.until(ctx, func() bool { return b.has(1) }) && ctx.Err() == nil {
 		b.hold(ctx)
-		g, began := b.take(), time.Now()
+		g, token, began := b.gather(b.take()), newToken(), time.Now()
+		if len(g.commits) == 0 {
+			continue
+		}
 		var placements []store.Placement
-		err := within(ctx, insertTimeout(len(g.msgs), g.bytes), func(ctx context.Context) (err error) {
-			placements, err = b.insert(ctx, g.msgs, g.token)
+		err := within(ctx, min(g.timeout, max(g.deadline.Sub(began), time.Second)), func(ctx context.Context) (err error) {
+			placements, err = b.insert(ctx, g.msgs, token)
 			return err
 		})
 		if err != nil {
-			b.tasks.start(func(ctx context.Context) { b.retry(ctx, g, err) })
+			b.tasks.start(func(ctx context.Context) { b.retry(ctx, g, token, err) })
 			sleep(ctx, pauses.NextBackOff())
 			continue
 		}
@@ -151,9 +191,10 @@ func (b *durableBuffer) run(ctx context.Context) {
 	}
 
 	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.closed = true
-	b.answer(b.pending, nil, ErrClosed)
+	left := b.pending
+	b.pending, b.closed = nil, true
+	b.mu.Unlock()
+	b.answer(left, nil, ErrClosed)
 }
 
 // has reports whether n publishes are pending, and asks for a poke when they are.
@@ -189,42 +230,36 @@ func (b *durableBuffer) hold(ctx context.Context) {
 
 // take removes the next group from the pending list. A second use of an id stays
 // for the group after, where the store will see it as the duplicate that it is.
-func (b *durableBuffer) take() group {
+func (b *durableBuffer) take() []*commit {
 	b.mu.Lock()
-	g, ids, count := group{commits: make([]*commit, 0, len(b.pending)), token: newToken()}, map[string]bool{}, 0
+	defer b.mu.Unlock()
+	taken, ids, bytes := make([]*commit, 0, len(b.pending)), map[string]bool{}, 0
 	b.pending = slices.DeleteFunc(b.pending, func(c *commit) bool {
-		if ids[c.id] || len(g.commits) > 0 && g.bytes+c.bytes > maxGroupBytes {
+		if ids[c.id] || len(taken) > 0 && bytes+c.bytes > maxGroupBytes {
 			return false
 		}
 		if c.id != "" {
 			ids[c.id] = true
 		}
-		g.commits, g.bytes, count = append(g.commits, c), g.bytes+c.bytes, count+len(c.msgs)
+		taken, bytes = append(taken, c), bytes+c.bytes
+		b.messages -= len(c.msgs)
 		return true
 	})
-	b.messages -= count
-	b.mu.Unlock()
-
-	g.msgs = g.commits[0].msgs
-	if len(g.commits) > 1 {
-		g.msgs = make([]store.Message, 0, count)
-		for _, c := range g.commits {
-			g.msgs = append(g.msgs, c.msgs...)
-		}
-	}
-	return g
+	return taken
 }
 
 // retry repeats a group whose first attempt failed with the given error.
-func (b *durableBuffer) retry(ctx context.Context, g group, first error) {
-	timeout := insertTimeout(len(g.msgs), g.bytes)
+func (b *durableBuffer) retry(ctx context.Context, g group, token int64, first error) {
 	var placements []store.Placement
 	split := false
-	err := repeat(ctx, g.commits[0].since.Add(repeatFor+timeout-storeTimeout), timeout, func(ctx context.Context) (err error) {
+	err := repeat(ctx, g.deadline, g.timeout, func(ctx context.Context) (err error) {
+		if g = b.gather(g.commits); len(g.commits) == 0 {
+			return nil
+		}
 		if ctx.Err() != nil {
 			return first
 		}
-		placements, err = b.reinsert(ctx, g.msgs, g.token)
+		placements, err = b.reinsert(ctx, g.msgs, token)
 		if split = err != nil && len(g.commits) > 1 && b.ping(ctx) == nil; split {
 			return nil
 		}
@@ -233,8 +268,9 @@ func (b *durableBuffer) retry(ctx context.Context, g group, first error) {
 	switch {
 	case split:
 		for _, c := range g.commits {
-			alone := group{commits: []*commit{c}, msgs: c.msgs, bytes: c.bytes, token: g.token}
-			b.tasks.start(func(ctx context.Context) { b.retry(ctx, alone, first) })
+			if alone := b.gather([]*commit{c}); len(alone.commits) > 0 {
+				b.tasks.start(func(ctx context.Context) { b.retry(ctx, alone, token, first) })
+			}
 		}
 		return
 	case err == nil:
@@ -258,6 +294,9 @@ func (b *durableBuffer) answer(commits []*commit, placements []store.Placement, 
 	for _, c := range commits {
 		if c.err = err; err == nil {
 			c.placements, placements = placements[:len(c.msgs)], placements[len(c.msgs):]
+		}
+		if c.settled.Swap(true) && c.unattended != nil {
+			b.tasks.start(func(ctx context.Context) { c.unattended(ctx, c.placements, c.err) })
 		}
 		close(c.done)
 	}

@@ -3,6 +3,7 @@ package msgflux_test
 import (
 	"context"
 	"errors"
+	"slices"
 	"strconv"
 	"sync"
 	"testing"
@@ -103,7 +104,7 @@ func TestOneCallerCannotFailItsGroup(t *testing.T) {
 		is(t, errs[1], store.ErrRejected)
 		ok(t, errors.Join(errs[2:]...))
 		pass(time.Second)
-		equal(t, "handled", got.count(), 49)
+		equal(t, "others handled", len(slices.DeleteFunc(got.all(), func(n int) bool { return n == 0 })), 48)
 	})
 }
 
@@ -125,6 +126,37 @@ func TestLostCommitReplyIsNoDuplicate(t *testing.T) {
 		}
 		durable.want(t, 0, 1)
 		memory.want(t, 0, 1)
+	})
+}
+
+func TestAbandonedPublishIsNotStoredAfterANewerOne(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, f := faultyRig(t)
+		got := r.collect("c", msgflux.AtLeastOnce, msgflux.LatestOnly())
+		r.start()
+		f.fail("Insert")
+		ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
+		defer cancel()
+		is(t, r.Publish(ctx, ping{1}, msgflux.WithKey("k")), context.DeadlineExceeded)
+		f.set(nil)
+		r.send(ping{2}, msgflux.WithKey("k"))
+		pass(time.Minute)
+		got.want(t, 2)
+	})
+}
+
+func TestMemoryCopiesFollowACommitThatTheCallerLeft(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, f := faultyRig(t)
+		durable, memory := r.collect("durable", msgflux.AtLeastOnce), r.collect("memory", msgflux.AtMostOnce)
+		r.start()
+		slowInserts(f, time.Second)
+		ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
+		defer cancel()
+		is(t, r.Publish(ctx, ping{1}, msgflux.WithID("a")), context.DeadlineExceeded)
+		r.send(ping{1}, msgflux.WithID("a"))
+		durable.want(t, 1)
+		memory.want(t, 1)
 	})
 }
 

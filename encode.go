@@ -9,6 +9,7 @@ import (
 	"reflect"
 	"slices"
 	"time"
+	"unicode/utf8"
 
 	"github.com/google/uuid"
 
@@ -116,6 +117,9 @@ func (e *encoder) fill(msg *store.Message, pointer any) error {
 	}
 	if err := text.Check(msg.Key, store.MaxNameBytes); err != nil {
 		return fmt.Errorf("msgflux: the MessageKey of %s %w", msg.Type, err)
+	}
+	if !utf8.Valid(data) {
+		return fmt.Errorf("msgflux: encode %s: its own JSON, such as a json.RawMessage, is not valid UTF-8", msg.Type)
 	}
 	if len(data) > e.maxPayload {
 		return fmt.Errorf("%w: %s is %d bytes of JSON, above the limit of %d; see WithMaxPayloadSize",

@@ -36,8 +36,11 @@ func (g *gate) check(fromHandler bool) error {
 }
 
 func (g *gate) enter(fromHandler bool) error {
-	// Counting first means that whoever closes the gate and then finds it empty
-	// has missed nobody.
+	if err := g.check(fromHandler); err != nil {
+		return err
+	}
+	// Checking again after counting means that whoever closes the gate and then
+	// finds it empty has missed nobody.
 	g.inside.Add(1)
 	err := g.check(fromHandler)
 	if err != nil {

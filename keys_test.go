@@ -101,6 +101,21 @@ func TestDeadLetterAndItsKey(t *testing.T) {
 	})
 }
 
+func TestOrderOutlivesAnOldReplicaThatStartedLast(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
+		got, release := r.stall("c", durably, msgflux.Ordered())
+		old := rigOn(t, r.start().store)
+		old.collect("c", durably)
+		ok(t, old.start().stopWithin(time.Second))
+		pass(time.Minute)
+		ok(t, msgflux.PublishBatch(t.Context(), r.Bus, pings(3), msgflux.WithKey("k")))
+		pass(time.Second)
+		got.want(t, 0)
+		release()
+	})
+}
+
 func TestScheduledMessageJoinsItsKeyWhenDue(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t)

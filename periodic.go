@@ -73,7 +73,9 @@ type ticker struct {
 
 func (t *ticker) define(ctx context.Context) error {
 	state, err := t.store.Define(ctx, store.DefineRequest{Name: t.name, Spec: t.spec.String()})
-	t.state, t.received = state, time.Now()
+	if err == nil {
+		t.state, t.received = state, time.Now()
+	}
 	return err
 }
 
@@ -117,7 +119,10 @@ func (t *ticker) fire(ctx context.Context, p *publication, due time.Time) error 
 		return err
 	}
 	t.state, t.received = res.PeriodicState, time.Now()
-	if !res.Fired {
+	if !res.Fired && res.Mark.IsZero() {
+		t.state.Mark = due // the store has lost the definition, as in a restore
+		return within(ctx, storeTimeout, t.define)
+	} else if !res.Fired {
 		return nil
 	}
 	t.announce(res.Waiting)
@@ -125,7 +130,10 @@ func (t *ticker) fire(ctx context.Context, p *publication, due time.Time) error 
 	if len(res.Waiting) == 0 && !p.hasMemoryCopies() {
 		t.log.Warn("msgflux: a periodic message has no consumers", "name", t.name, "type", p.msgs[0].Type)
 	}
-	// An occurrence that finds no room is reported as dropped.
-	_ = t.publisher.memory.deliver(ctx, p, nil, 0)
+	// A full channel must not cost others the next occurrence, so a copy that finds
+	// no room well before then is dropped.
+	ctx, cancel := context.WithTimeout(ctx, t.spec.Next(t.state.Now).Sub(t.state.Now)/2)
+	defer cancel()
+	_ = t.publisher.memory.deliver(ctx, p, reservation{})
 	return nil
 }

@@ -84,6 +84,20 @@ func TestEverySurvivesItsBuildFunction(t *testing.T) {
 	})
 }
 
+func TestFullChannelCostsOthersNoOccurrence(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, msgflux.WithChannelCapacity(1))
+		durable := r.collect("durable", durably)
+		_, release := r.stall("memory", msgflux.AtMostOnce, msgflux.WithConcurrency(1))
+		ok(t, msgflux.Every(r.Bus, "e", "@every 1s", func(time.Time) ping { return ping{} }))
+		r.start()
+		pass(time.Minute + 600*time.Millisecond)
+		equal(t, "occurrences", durable.count(), 60)
+		equal(t, "drops", r.drops.count(), 58)
+		release()
+	})
+}
+
 func TestEveryRefusals(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t)

@@ -128,38 +128,48 @@ func (pub *publisher) send(ctx context.Context, p *publication) error {
 	if err != nil {
 		return err
 	}
+	if !p.hasMemoryCopies() {
+		placements, err := pub.buffer.commit(ctx, p, nil)
+		return pub.conclude(ctx, p, reservation{}, placements, err)
+	}
 	if err := pub.transactions.keepOrder(ctx, p); err != nil {
 		return err
 	}
-
-	needs, fits := roomFor(p.types)
-	if fits < len(p.msgs) && p.noWait {
-		return fmt.Errorf("%w: the batch is larger than a channel's capacity, so it would have to wait", ErrFull)
-	}
-	room := waiter{needs: needs, caller: p.caller}
-	if len(p.msgs) == 1 {
-		room.msg = &p.msgs[0]
-	}
-	if err := pub.memory.reserve(ctx, room, p.noWait); err != nil {
+	room, err := pub.memory.reserveFor(ctx, p)
+	if err != nil {
 		return err
 	}
+	if !durable {
+		return pub.conclude(ctx, p, room, nil, nil)
+	}
 
-	if durable {
-		placements, err := pub.buffer.commit(ctx, p)
-		fresh := false
-		if err == nil {
-			fresh, err = pub.accepted(p, placements)
-		}
-		if !fresh {
-			pub.memory.unreserve(needs)
-			return err
-		}
+	// If the caller leaves and the commit still happens, the memory copies follow it.
+	placements, err := pub.buffer.commit(ctx, p, func(ctx context.Context, placements []store.Placement, err error) {
+		p.caller = nil
+		_ = pub.conclude(ctx, p, room, placements, err)
+	})
+	if errors.Is(err, errCallerLeft) {
+		return err
+	}
+	return pub.conclude(ctx, p, room, placements, err)
+}
+
+// conclude acts on the answer to a commit, if there was one, and uses or frees
+// the room that was reserved.
+func (pub *publisher) conclude(ctx context.Context, p *publication, room reservation, placements []store.Placement, err error) error {
+	fresh := false
+	if err == nil {
+		fresh, err = pub.accepted(p, placements)
+	}
+	if !fresh {
+		pub.memory.unreserve(room.needs)
+		return err
 	}
 	pub.announce(p)
 	if !p.hasMemoryCopies() {
 		return nil
 	}
-	return pub.memory.deliver(ctx, p, needs, fits)
+	return pub.memory.deliver(ctx, p, room)
 }
 
 // route reports whether any message has a durable consumer, and refuses a
@@ -190,6 +200,8 @@ func (pub *publisher) accepted(p *publication, placements []store.Placement) (bo
 		case store.Duplicate:
 			if msg := &p.msgs[i]; placed.HolderType != msg.Type {
 				return false, fmt.Errorf("%w: %q belongs to a %s, not a %s", ErrDuplicate, msg.ID, placed.HolderType, msg.Type)
+			} else if placed.HolderCancelled {
+				return false, fmt.Errorf("%w: %q belongs to a cancelled schedule; to send it now, Schedule it again", ErrDuplicate, msg.ID)
 			}
 			return false, nil
 		case store.Unrouted:

@@ -2,6 +2,7 @@ package msgflux_test
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"math"
 	"math/big"
@@ -87,6 +88,7 @@ func TestBadPublishIsRefusedAndHarmsNothing(t *testing.T) {
 			"nil *msgflux_test":    r.Publish(ctx, (*ping)(nil)),
 			"NaN":                  r.Publish(ctx, measure{math.NaN()}),
 			"cannot marshal":       r.Publish(ctx, explosive{}),
+			"json.RawMessage":      r.Publish(ctx, json.RawMessage("\"\xff\"")),
 			"MessageKey":           r.Publish(ctx, badKey{}),
 			"anonymous":            r.Publish(ctx, map[string]int{}),
 			"WithMaxPayloadSize":   r.Publish(ctx, blob{strings.Repeat("a", 64<<10)}),

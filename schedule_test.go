@@ -64,6 +64,7 @@ func TestCancelAndReplace(t *testing.T) {
 		id := r.start().schedule(ping{1}, time.Minute)
 		equal(t, "cancelled", r.cancel(id), true)
 		equal(t, "cancelled twice", r.cancel(id), false)
+		is(t, r.Publish(t.Context(), ping{1}, msgflux.WithID(id)), msgflux.ErrDuplicate)
 		equal(t, "unknown", r.cancel("nobody"), false)
 
 		r.schedule(ping{2}, time.Minute, msgflux.WithID(id))

@@ -123,7 +123,7 @@ func (b *Bus) stop(graceful context.Context) {
 		unwritten = b.durable.stop(writes)
 	}
 	await(writes, reports.Wait)
-	_ = b.stopGauges()
+	await(writes, func() { _ = b.stopGauges() })
 	if dropped := memory.drops.atShutdown.Load(); dropped > 0 || len(stuck) > 0 || unwritten > 0 {
 		b.cfg.logger.Warn("msgflux: shut down with work unfinished",
 			"at_most_once_dropped", dropped, "handlers_still_running", len(stuck), "outcomes_not_stored", unwritten)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"container/list"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -81,39 +82,6 @@ func (s *memorySource) addChannel(c *consumer, defaultCapacity int) *channel {
 	return ch
 }
 
-// need is a number of places in a channel whose mode is Wait.
-type need struct {
-	channel *channel
-	places  int
-}
-
-// roomFor returns what the longest leading part of a publication that can fit
-// in its channels needs, and that part's length.
-func roomFor(types []*messageType) (needs []need, fits int) {
-	if len(types) == 1 {
-		return types[0].room, 1
-	}
-	for i, mt := range types {
-		grown := needs
-		for _, n := range mt.room {
-			if !slices.ContainsFunc(grown, func(have need) bool { return have.channel == n.channel }) {
-				grown = append(grown, need{channel: n.channel})
-			}
-		}
-		uses := func(have need) bool { return slices.Contains(mt.room, need{have.channel, 1}) }
-		if slices.ContainsFunc(grown, func(have need) bool { return uses(have) && have.places == have.channel.capacity }) {
-			return needs, i
-		}
-		needs = grown
-		for k := range needs {
-			if uses(needs[k]) {
-				needs[k].places++
-			}
-		}
-	}
-	return needs, len(types)
-}
-
 // unreserve gives back places that will not be used.
 func (s *memorySource) unreserve(needs []need) {
 	if len(needs) == 0 {
@@ -186,14 +154,17 @@ func (c *channel) put(j *job) (lost loss) {
 	return lost
 }
 
-// deliver enqueues a publication whose first fits messages have their room, and
-// feeds in the rest as room frees.
-func (s *memorySource) deliver(ctx context.Context, p *publication, reserved []need, fits int) error {
-	s.enqueue(p.msgs[:fits], p.types[:fits], reserved)
-	for i := fits; i < len(p.msgs); i++ {
+// deliver enqueues the messages that have their room, and feeds in the rest as
+// room frees.
+func (s *memorySource) deliver(ctx context.Context, p *publication, room reservation) error {
+	s.enqueue(p.msgs[:room.covers], p.types[:room.covers], room.needs)
+	for i := room.covers; i < len(p.msgs); i++ {
 		w := waiter{needs: p.types[i].room, msg: &p.msgs[i], caller: p.caller, committed: true}
 		if err := s.reserve(ctx, w, false); err != nil {
 			s.drops.reportAll(p.msgs[i:], p.types[i:], DroppedFull, err)
+			if errors.Is(err, ErrFull) {
+				err = errors.New(err.Error()) // ErrFull would promise that nothing was published
+			}
 			return fmt.Errorf("%w; the batch is stored for any at-least-once consumer, but only its first %d messages reached the at-most-once ones", err, i)
 		}
 		s.enqueue(p.msgs[i:i+1], p.types[i:i+1], w.needs)

@@ -4,6 +4,7 @@ import (
 	"container/list"
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/msgflux-go/msgflux/store"
 )
@@ -21,6 +22,66 @@ const (
 	maxTxOverflow      = maxBatch
 	maxTxOverflowBytes = maxBatchBytes
 )
+
+// need is a number of places in a channel whose mode is Wait.
+type need struct {
+	channel *channel
+	places  int
+}
+
+// reservation is the room that is held for a publication's leading messages.
+type reservation struct {
+	needs  []need
+	covers int
+}
+
+// reserveFor reserves room for a whole publication. A batch that is larger than
+// one of its channels gets room for its first message.
+func (s *memorySource) reserveFor(ctx context.Context, p *publication) (reservation, error) {
+	w, covers := waiter{needs: p.types[0].room, msg: &p.msgs[0], caller: p.caller}, 1
+	if len(p.msgs) > 1 {
+		needs := roomFor(p.types)
+		if oversized, err := s.oversized(needs, p); err != nil {
+			return reservation{}, err
+		} else if !oversized {
+			w.needs, w.msg, covers = needs, nil, len(p.msgs)
+		}
+	}
+	return reservation{w.needs, covers}, s.reserve(ctx, w, p.noWait)
+}
+
+func roomFor(types []*messageType) (needs []need) {
+	for _, mt := range types {
+		for _, n := range mt.room {
+			if i := slices.IndexFunc(needs, func(have need) bool { return have.channel == n.channel }); i >= 0 {
+				needs[i].places++
+			} else {
+				needs = append(needs, n)
+			}
+		}
+	}
+	return needs
+}
+
+// oversized reports whether a batch would have to be fed in after its commit, and
+// refuses one that could not be.
+func (s *memorySource) oversized(needs []need, p *publication) (bool, error) {
+	i := slices.IndexFunc(needs, func(n need) bool { return n.places > n.channel.capacity })
+	if i < 0 {
+		return false, nil
+	}
+	refusal := fmt.Errorf("%w: the batch is larger than the channel of %q, and cannot wait for it", ErrFull, needs[i].channel.consumer.name)
+	if p.noWait {
+		return true, refusal
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	own := (&waiter{caller: p.caller}).ownChannel()
+	if own != nil && slices.ContainsFunc(needs, func(n need) bool { return n.places > n.channel.room() && n.channel.leadsTo(own, map[*channel]bool{}) }) {
+		return true, refusal
+	}
+	return true, nil
+}
 
 // waiter is a publish that wants room.
 type waiter struct {
@@ -89,10 +150,10 @@ func (w *waiter) blocker() *channel {
 		if w.msg != nil && c.queue.replaces(w.msg) {
 			continue
 		}
-		room := c.capacity - c.queue.size() - c.reserved
+		room := c.room()
 		if w.moves >= patience && c != w.on {
 			room++
-		} else if c.waiters.Len() > 0 && w.element == nil {
+		} else if c.waiters.Len() > 0 && w.element == nil && c.queue.ready() {
 			return c // others were first
 		}
 		if room < n.places {
@@ -101,6 +162,8 @@ func (w *waiter) blocker() *channel {
 	}
 	return nil
 }
+
+func (c *channel) room() int { return c.capacity - c.queue.size() - c.reserved }
 
 func (w *waiter) grant() {
 	for _, n := range w.needs {
@@ -160,13 +223,17 @@ func (c *channel) leadsTo(target *channel, seen map[*channel]bool) bool {
 }
 
 // admitWaiters hands free room to those first in line. One that is now held up
-// by another channel moves to that one's line.
+// by another channel moves to that one's line. A batch that waits for more room
+// keeps others behind it only while the consumer has jobs with which to make it.
 func (c *channel) admitWaiters() {
-	for c.waiters.Len() > 0 {
-		w := c.waiters.Front().Value.(*waiter)
+	for e := c.waiters.Front(); e != nil; {
+		w := e.Value.(*waiter)
+		e = e.Next()
 		blocker := w.blocker()
-		if blocker == c {
+		if blocker == c && (c.room() <= 0 || c.queue.ready()) {
 			return
+		} else if blocker == c {
+			continue
 		}
 		w.leave()
 		if blocker == nil {

@@ -66,6 +66,23 @@ func TestFullChannelRefusesTheWholePublish(t *testing.T) {
 	})
 }
 
+func TestWaitingBatchDoesNotBlockAChannelThatCannotDrain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := rigOn(t, nil, msgflux.WithChannelCapacity(10))
+		got, release := r.stall("c", msgflux.AtMostOnce, msgflux.Ordered())
+		r.start().send(ping{-1}, msgflux.WithKey("stuck"))
+		r.send(ping{-2}, msgflux.WithKey("stuck"))
+		done := make(chan error)
+		go func() { done <- msgflux.PublishBatch(t.Context(), r.Bus, pings(10)) }()
+		synctest.Wait()
+		r.send(ping{-3}, msgflux.WithKey("other"), msgflux.NoWait())
+		got.want(t, -1, -3)
+		release()
+		ok(t, <-done)
+		equal(t, "handled", got.count(), 13)
+	})
+}
+
 func TestWideFanOutWithManyPublishers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t, msgflux.WithChannelCapacity(1), msgflux.WithMaxBufferedMessages(2), msgflux.WithMaxParallelism(2))
@@ -133,6 +150,19 @@ func TestWaitThatWouldDeadlockIsErrFull(t *testing.T) {
 		r.start().send(ping{0})
 		ok(t, errs.all()[0])
 		is(t, errs.all()[1], msgflux.ErrFull)
+	})
+	bubble(t, "a batch, before its commit", func(t *testing.T) {
+		r := newRig(t, msgflux.WithChannelCapacity(2))
+		durable := r.collect("durable", msgflux.AtLeastOnce)
+		r.collect("c", msgflux.AtMostOnce)
+		var errs record[error]
+		on(r, "c", msgflux.AtMostOnce, func(ctx context.Context, _ pong) error {
+			errs.add(msgflux.PublishBatch(ctx, r.Bus, pings(3)))
+			return nil
+		})
+		r.start().send(pong{})
+		is(t, errs.all()[0], msgflux.ErrFull)
+		durable.want(t)
 	})
 	bubble(t, "two channels", func(t *testing.T) {
 		r := rigOn(t, nil, msgflux.WithChannelCapacity(1))

@@ -8,6 +8,11 @@ import (
 	"github.com/msgflux-go/msgflux/store"
 )
 
+const (
+	maxClaimBytes = 16 << 20
+	maxStrain     = 4
+)
+
 // pollingSource claims work from the store for all of this process's
 // at-least-once consumers, and puts it in their feeds. Wake-ups make it prompt;
 // the poll, which needs none of them, makes it certain.
@@ -24,6 +29,9 @@ type pollingSource struct {
 	byName map[string]*feed
 	byType map[string][]*feed
 	nudge  wakeSignal // a feed may want a claim
+	// strain rises with each claim that times out. It makes claims smaller and
+	// gives them longer, so that large messages get through a slow link.
+	strain int
 }
 
 func (s *pollingSource) add(f *feed) {
@@ -69,10 +77,18 @@ func (s *pollingSource) run(ctx, stopping context.Context) {
 }
 
 func (s *pollingSource) claim(ctx context.Context, wants []store.Want) error {
-	ctx, cancel := context.WithTimeout(ctx, storeTimeout+time.Duration(len(wants)/100)*time.Second)
+	for i := range wants {
+		wants[i].MaxBytes = min(wants[i].MaxBytes, maxClaimBytes>>(2*s.strain))
+	}
+	ctx, cancel := context.WithTimeout(ctx, storeTimeout*time.Duration(2+s.strain)/2+time.Duration(len(wants)/100)*time.Second)
 	defer cancel()
 	sent := time.Now()
 	res, err := s.store.Claim(ctx, store.ClaimRequest{Token: newToken(), Duration: s.lease, Wants: wants})
+	if err != nil && ctx.Err() != nil {
+		s.strain = min(s.strain+1, maxStrain)
+	} else if err == nil && len(res.More) > 0 && time.Since(sent) < storeTimeout/8 {
+		s.strain = max(s.strain-1, 0)
+	}
 	if err != nil {
 		res = store.ClaimResult{}
 	}

@@ -218,6 +218,34 @@ func TestSilentCallsHaveADeadline(t *testing.T) {
 	}
 }
 
+// slowLink makes a claim take as long as its payloads would at 1 MiB a second.
+type slowLink struct{ store.Store }
+
+func (s slowLink) Claim(ctx context.Context, req store.ClaimRequest) (store.ClaimResult, error) {
+	res, err := s.Store.Claim(ctx, req)
+	for _, d := range res.Deliveries {
+		select {
+		case <-time.After(time.Duration(len(d.Message.Payload)) * time.Second >> 20):
+		case <-ctx.Done():
+			return store.ClaimResult{}, ctx.Err()
+		}
+	}
+	return res, err
+}
+
+func TestLargeMessagesGetThroughASlowLink(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		big := []msgflux.Option{msgflux.WithMaxPayloadSize(1 << 20), msgflux.WithCompression(1 << 20)}
+		r := rigOn(t, slowLink{memstore.New()}, big...)
+		var handled atomic.Int64
+		on(r, "c", durably, func(context.Context, blob) error { handled.Add(1); return nil })
+		publisher := rigOn(t, r.start().store, big...).start()
+		ok(t, msgflux.PublishBatch(t.Context(), publisher.Bus, slices.Repeat([]blob{{strings.Repeat("a", 1<<19)}}, 12)))
+		pass(2 * time.Minute)
+		equal(t, "handled", handled.Load(), 12)
+	})
+}
+
 func TestSuccessAsTheContextEndsIsAcked(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t, msgflux.WithTimeout(time.Minute))

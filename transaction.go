@@ -20,7 +20,8 @@ import (
 //
 // End the transaction before returning. From this call on, the store decides and
 // the handler's result does not: if the transaction committed the delivery is
-// done, and otherwise the dispatch has failed, with no in-process retry.
+// done, and otherwise the dispatch has failed, with no in-process retry. Only
+// [Permanent] still counts, and makes that failure a dead letter.
 func CompleteInTx(ctx context.Context, tx store.Tx) error {
 	j := jobFromContext(ctx)
 	switch {

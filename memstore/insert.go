@@ -105,7 +105,9 @@ func (s *Store) nextSeq() int64 {
 
 // duplicate is the answer to another message that asks for m's id.
 func (m *message) duplicate() store.Placement {
-	return store.Placement{Status: store.Duplicate, Seq: m.shownSeq(), HolderType: m.Type, HolderNonce: m.Nonce}
+	return store.Placement{
+		Status: store.Duplicate, Seq: m.shownSeq(), HolderType: m.Type, HolderNonce: m.Nonce, HolderCancelled: m.kind == cancelled,
+	}
 }
 
 func (m *message) shownSeq() int64 {

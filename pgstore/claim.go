@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/jackc/pgx/v5/pgxpool"
+
 	"github.com/msgflux-go/msgflux/store"
 )
 
@@ -96,41 +98,60 @@ type claimedRun struct {
 }
 
 // Claim implements [store.Store]. Leasing and fetching are two transactions, so
-// that no lock is held while a slow client reads payloads.
-func (s *Store) Claim(ctx context.Context, req store.ClaimRequest) (store.ClaimResult, error) {
+// that no lock is held while a slow client reads payloads. They share a
+// connection, so that what is leased does not then wait for a busy pool.
+func (s *Store) Claim(ctx context.Context, req store.ClaimRequest) (res store.ClaimResult, err error) {
 	claims := make([]*claim, len(req.Wants))
 	for i, want := range req.Wants {
 		claims[i] = s.newClaim(want)
 	}
 	// Locks on keys are taken in one order by everybody.
 	slices.SortFunc(claims, func(a, b *claim) int { return strings.Compare(a.Consumer, b.Consumer) })
-	if err := s.lease(ctx, req, claims); err != nil {
-		return store.ClaimResult{}, err
-	}
 
-	var res store.ClaimResult
-	var again []*claim
-	for i, c := range claims {
-		// A consumer that turns out to have keys need not wait for the next call.
-		if more := c.conclude(); more && c.keysWaiting && !c.withKeys && c.total == 0 {
-			claims[i] = s.newClaim(c.Want)
-			again = append(again, claims[i])
-		} else if more {
-			res.More = append(res.More, c.Consumer)
-		}
-	}
-	if len(again) > 0 {
-		if err := s.lease(ctx, req, again); err != nil {
-			return store.ClaimResult{}, err
-		}
-		for _, c := range again {
-			if c.conclude() {
-				res.More = append(res.More, c.Consumer)
+	err = s.withConn(ctx, s.pool, func(conn *pgxpool.Conn) error {
+		for todo := claims; len(todo) > 0; {
+			if err := s.lease(ctx, conn, req, todo); err != nil {
+				return err
 			}
+			// A consumer that turns out to have keys need not wait for the next call.
+			todo = slices.DeleteFunc(slices.Clone(todo), func(c *claim) bool {
+				more := c.conclude()
+				if c.keysWaiting && !c.withKeys && c.total == 0 {
+					*c = *s.newClaim(c.Want)
+					return false
+				} else if more {
+					res.More = append(res.More, c.Consumer)
+				}
+				return true
+			})
 		}
+		return s.fetch(ctx, conn, req.Token, claims, &res)
+	})
+	if err != nil {
+		s.giveBack(ctx, req.Token, claims)
+		return store.ClaimResult{}, wrap("claim", err)
 	}
-	err := s.fetch(ctx, req.Token, claims, &res)
-	return res, err
+	return res, nil
+}
+
+const giveBackSQL = `
+	UPDATE {schema}.deliveries SET state = {waiting}, token = NULL, due = {now} WHERE seq = ANY ($1::bigint[]) AND token = $2::bigint`
+
+// giveBack frees runs that were leased and could not be read. If it fails, they lapse.
+func (s *Store) giveBack(ctx context.Context, token int64, claims []*claim) {
+	var seqs []int64
+	for _, c := range claims {
+		seqs = append(seqs, column(c.runs, func(r claimedRun) int64 { return r.seq })...)
+	}
+	if len(seqs) == 0 {
+		return
+	}
+	// The call's own time has probably run out.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 100*time.Millisecond)
+	defer cancel()
+	t := s.begin(relaxed)
+	t.add(giveBackSQL, seqs, token)
+	_ = t.commit(ctx, s.own, "give back a claim")
 }
 
 func (s *Store) newClaim(want store.Want) *claim {
@@ -147,7 +168,7 @@ func (s *Store) newClaim(want store.Want) *claim {
 	return c
 }
 
-func (s *Store) lease(ctx context.Context, req store.ClaimRequest, claims []*claim) error {
+func (s *Store) lease(ctx context.Context, conn *pgxpool.Conn, req store.ClaimRequest, claims []*claim) error {
 	// Flushing a claim also flushes the completions before it, so that a crash
 	// cannot bring a message back after the next of its key has run.
 	m := relaxed
@@ -167,7 +188,7 @@ func (s *Store) lease(ctx context.Context, req store.ClaimRequest, claims []*cla
 		})
 		into(t.add(keysWaitingSQL, c.id, c.withKeys), &c.keysWaiting)
 	}
-	return t.commit(ctx, s.pool, "claim")
+	return t.commitOn(ctx, conn)
 }
 
 // conclude updates what is remembered, and reports whether there may be more.

@@ -68,8 +68,12 @@ func (t *transaction) lock(purpose string) {
 }
 
 func (t *transaction) commit(ctx context.Context, pool *pgxpool.Pool, doing string) error {
+	return wrap(doing, t.store.withConn(ctx, pool, func(conn *pgxpool.Conn) error { return t.commitOn(ctx, conn) }))
+}
+
+func (t *transaction) commitOn(ctx context.Context, conn *pgxpool.Conn) error {
 	t.batch.Queue("COMMIT")
-	return wrap(doing, t.store.send(ctx, pool, &t.batch))
+	return conn.SendBatch(ctx, &t.batch).Close()
 }
 
 // each calls fn after scanning each of a statement's rows into dest.
@@ -99,8 +103,17 @@ func (s *Store) withConn(ctx context.Context, pool *pgxpool.Pool, fn func(*pgxpo
 		if sqlState(err) == readOnlyTransaction {
 			_ = conn.Conn().Close(ctx)
 		}
+		hangUp(conn.Conn())
 		return err
 	})
+}
+
+// hangUp closes the socket of a connection that pgx has given up. pgx would wait
+// 15 seconds for a silent server, and the pool would keep the slot that long.
+func hangUp(conn *pgx.Conn) {
+	if conn.IsClosed() {
+		_ = conn.PgConn().Conn().Close()
+	}
 }
 
 func (s *Store) send(ctx context.Context, pool *pgxpool.Pool, batch *pgx.Batch) error {

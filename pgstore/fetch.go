@@ -8,6 +8,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/jackc/pgx/v5/pgxpool"
+
 	"github.com/msgflux-go/msgflux/store"
 )
 
@@ -35,7 +37,7 @@ type past struct {
 }
 
 // fetch reads the messages of leased runs, each once however many consumers want it.
-func (s *Store) fetch(ctx context.Context, token int64, claims []*claim, res *store.ClaimResult) error {
+func (s *Store) fetch(ctx context.Context, conn *pgxpool.Conn, token int64, claims []*claim, res *store.ClaimResult) error {
 	masks, total := map[int64]int64{}, 0
 	for _, c := range claims {
 		total += c.total
@@ -46,7 +48,7 @@ func (s *Store) fetch(ctx context.Context, token int64, claims []*claim, res *st
 	if total == 0 {
 		return nil
 	}
-	msgs, pasts, err := s.read(ctx, masks, total)
+	msgs, pasts, err := s.read(ctx, conn, masks, total)
 	if err != nil {
 		return err
 	}
@@ -85,7 +87,7 @@ type fetched struct {
 }
 
 // read returns the messages that the masks name, by rising number, and their pasts.
-func (s *Store) read(ctx context.Context, masks map[int64]int64, sizeHint int) ([]fetched, map[deliveryKey]past, error) {
+func (s *Store) read(ctx context.Context, conn *pgxpool.Conn, masks map[int64]int64, sizeHint int) ([]fetched, map[deliveryKey]past, error) {
 	blocks := slices.Sorted(maps.Keys(masks))
 	lows := column(blocks, func(b int64) int64 { return b + int64(bits.TrailingZeros64(uint64(masks[b]))) })
 	highs := column(blocks, func(b int64) int64 { return b + int64(bits.Len64(uint64(masks[b]))) - 1 })
@@ -109,7 +111,7 @@ func (s *Store) read(ctx context.Context, masks map[int64]int64, sizeHint int) (
 			pasts[key] = p
 		}
 	})
-	if err := t.commit(ctx, s.pool, "fetch claimed messages"); err != nil {
+	if err := t.commitOn(ctx, conn); err != nil {
 		return nil, nil, err
 	}
 	slices.SortFunc(msgs, func(a, b fetched) int { return cmp.Compare(a.seq, b.seq) })

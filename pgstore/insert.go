@@ -62,7 +62,7 @@ type holder struct {
 }
 
 func (h holder) placement() store.Placement {
-	return store.Placement{Status: store.Duplicate, Seq: h.Seq, HolderType: h.Type, HolderNonce: h.Nonce}
+	return store.Placement{Status: store.Duplicate, Seq: h.Seq, HolderType: h.Type, HolderNonce: h.Nonce, HolderCancelled: h.Cancelled}
 }
 
 // Insert implements [store.Store].

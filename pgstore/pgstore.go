@@ -98,6 +98,13 @@ func New(ctx context.Context, pool *pgxpool.Pool, opts ...Option) (*Store, error
 func newPool(ctx context.Context, cfg *pgxpool.Config) (*pgxpool.Pool, error) {
 	cfg.ConnConfig.ConnectTimeout = cmp.Or(cfg.ConnConfig.ConnectTimeout, connectTimeout)
 	cfg.PingTimeout = cmp.Or(cfg.PingTimeout, pingTimeout)
+	theirs := cfg.BeforeClose
+	cfg.BeforeClose = func(conn *pgx.Conn) {
+		if theirs != nil {
+			theirs(conn)
+		}
+		hangUp(conn)
+	}
 	if cfg.ConnConfig.DefaultQueryExecMode == pgx.QueryExecModeDescribeExec {
 		// Behind a transaction pooler this mode gives wrong answers without an error.
 		cfg.ConnConfig.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe

@@ -102,8 +102,10 @@ func scanMessage(row *sqlite3.Stmt) store.Message {
 // duplicate describes the holder of an id.
 func duplicate(s *session, id string) store.Placement {
 	p := store.Placement{Status: store.Duplicate}
-	for row := range s.rows(`SELECT max(seq, 0), type, nonce FROM msgflux_messages WHERE id = ?`, id) {
-		p.Seq, p.HolderType, p.HolderNonce = row.ColumnInt64(0), row.ColumnText(1), row.ColumnInt64(2)
+	for row := range s.rows(`
+		SELECT max(seq, 0), type, nonce, EXISTS (SELECT 1 FROM msgflux_schedules WHERE id = ?1 AND cancelled_at IS NOT NULL)
+		FROM msgflux_messages WHERE id = ?1`, id) {
+		p.Seq, p.HolderType, p.HolderNonce, p.HolderCancelled = row.ColumnInt64(0), row.ColumnText(1), row.ColumnInt64(2), row.ColumnBool(3)
 	}
 	return p
 }

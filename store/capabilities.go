@@ -175,6 +175,7 @@ type DefineRequest struct {
 
 // PeriodicState is a name's mark and the store's clock, after a call.
 type PeriodicState struct {
+	// Mark is zero for a name that is not defined.
 	Mark time.Time
 	Now  time.Time
 }

@@ -158,10 +158,10 @@ type Placement struct {
 	// the next. It may have gaps. It is zero for an unrouted message and for a
 	// schedule that has not been promoted.
 	Seq int64
-	// HolderType and HolderNonce are those of the message that already held
-	// the id. They are set for a [Duplicate] only.
-	HolderType  string
-	HolderNonce int64
+	// These describe the message that already held the id, for a [Duplicate] only.
+	HolderType      string
+	HolderNonce     int64
+	HolderCancelled bool // it is a cancelled schedule
 }
 
 // Status is the kind of a [Placement].

@@ -150,6 +150,18 @@ func TestPoolHeldByHandlersForThreeLeases(t *testing.T) {
 	}
 }
 
+func TestClaimWaitsForABusyPoolOnlyOnce(t *testing.T) {
+	t.Parallel()
+	pool := newPool(t, pgtest.URL(t), 1)
+	st := borrow(t, pool)
+	must(st.Subscribe(t.Context(), store.SubscribeRequest{Add: []store.Subscription{{Consumer: "c", Type: "t"}}}))
+	insertOne(t, st, "a")
+	before := pool.Stat().AcquireCount()
+	if got, turns := len(claim(t, st, 1)), pool.Stat().AcquireCount()-before; got != 1 || turns != 1 {
+		t.Fatalf("claimed %d in %d turns at the pool, want 1 in 1", got, turns)
+	}
+}
+
 func TestOneIDFromManyProcessesIsDeliveredOnce(t *testing.T) {
 	t.Parallel()
 	url, got := pgtest.URL(t), newInbox()
@@ -249,8 +261,9 @@ func TestWorkDoesNotGrowWithTheBacklog(t *testing.T) {
 		read = count(t, db, `SELECT (SELECT sum(seq_tup_read) FROM pg_stat_user_tables) + (SELECT sum(idx_tup_read) FROM pg_stat_user_indexes)`)
 		return read >= blocked
 	})
-	// Lining the backlog up reads it once or twice; a scan in any round would read it 30 times.
-	if read > 6*blocked {
+	// Lining the backlog up reads it a few times, more while other tests' transactions
+	// keep dead rows alive. One scan in each round would read it 30 times.
+	if read > 20*blocked {
 		t.Fatalf("%d rows were read for %d rounds beside %d blocked messages", read, rounds, blocked)
 	}
 }

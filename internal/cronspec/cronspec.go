@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"math/bits"
+	"path"
 	"regexp"
 	"strings"
 	"time"
@@ -58,7 +59,7 @@ func Parse(expr string) (*Spec, error) {
 	return s, s.parseCalendar(expr)
 }
 
-// loadZone accepts a zone's name in any letter case, by trying the two
+// loadZone accepts a zone's name in any letter case, by trying the
 // spellings that the zone database uses.
 func loadZone(name string) (*time.Location, error) {
 	if name == "" {
@@ -67,10 +68,13 @@ func loadZone(name string) (*time.Location, error) {
 	if strings.EqualFold(name, "local") {
 		return nil, errors.New("the zone Local can differ between replicas; name one, such as Europe/Paris")
 	}
-	titled := zoneWord.ReplaceAllStringFunc(strings.ToLower(name), func(w string) string {
-		return strings.ToUpper(w[:1]) + w[1:]
-	})
-	for _, spelling := range []string{name, titled, strings.ToUpper(name)} {
+	title := func(s string) string {
+		return zoneWord.ReplaceAllStringFunc(strings.ToLower(s), func(w string) string { return strings.ToUpper(w[:1]) + w[1:] })
+	}
+	area, place := path.Split(name)
+	for _, spelling := range []string{
+		name, title(name), strings.ToUpper(name), title(area) + strings.ToUpper(place), strings.ToUpper(area) + title(place),
+	} {
 		if zone, err := time.LoadLocation(spelling); err == nil {
 			return zone, nil
 		}

@@ -73,6 +73,8 @@ func TestSpellingsOfOneSpec(t *testing.T) {
 	for clean, typed := range map[string][]string{
 		"0 9 * jan mon-fri":           {" 0\t9  *  JAN Mon-Fri\r\n", "TZ=UTC 0 9 * Jan MON-FRI", "0\u00a09 * jan mon-fri"},
 		"TZ=America/New_York @weekly": {"cron_tz=america/new_york   @Weekly", `CRON_TZ="America/New_York" @WEEKLY`, "TZ = America/New_York @weekly"},
+		"TZ=US/Eastern @daily":        {"tz=us/eastern @daily"},
+		"TZ=Etc/GMT+5 @daily":         {"tz=etc/gmt+5 @daily"},
 		"@every 90s":                  {"@EVERY   90S "},
 	} {
 		for _, expr := range typed {

@@ -110,7 +110,7 @@ var schedulerRules = []rule{
 		req := store.ScheduleRequest{Message: withNonce(msg("a"), 5), At: fromNow(-long)}
 		p.schedule(s, req.Message, req.At)
 		p.cancels(s, "a", true)
-		same(p, "the Placement of the repeat", call(p, s.Schedule, req), store.Placement{Status: store.Duplicate, HolderType: placed, HolderNonce: 5})
+		same(p, "the Placement of the repeat", call(p, s.Schedule, req), store.Placement{Status: store.Duplicate, HolderType: placed, HolderNonce: 5, HolderCancelled: true})
 		p.promote(0)
 		p.schedule(s, withNonce(msg("a"), 6), req.At)
 		p.promote(1)
@@ -128,7 +128,7 @@ var schedulerRules = []rule{
 		ds := p.take(billing, "inserted", "promoted")
 
 		for id, seq := range map[string]int64{"inserted": ds[0].Lease.Seq, "promoted": ds[1].Lease.Seq, "waiting": 0, "cancelled": 0} {
-			holder := store.Placement{Status: store.Duplicate, Seq: seq, HolderType: placed, HolderNonce: 5}
+			holder := store.Placement{Status: store.Duplicate, Seq: seq, HolderType: placed, HolderNonce: 5, HolderCancelled: id == "cancelled"}
 			same(p, "the Placement of an insert of "+id, p.insert(typed(id, shipped)).Placements[0], holder)
 			if id == "cancelled" {
 				continue
