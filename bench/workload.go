@@ -1,0 +1,135 @@
+package main
+
+import (
+	"fmt"
+	"math"
+	"slices"
+)
+
+// metric is something measured, under its column heading.
+type metric string
+
+const (
+	rate        metric = "msg/s"
+	firstRate   metric = "first 100,000, msg/s"
+	lastRate    metric = "last 100,000, msg/s"
+	allocations metric = "allocations/msg"
+	walPerMsg   metric = "WAL bytes/msg"
+	p50         metric = "median, ms"
+	p90         metric = "p90, ms"
+	p99         metric = "p99, ms"
+	slowest     metric = "max, ms"
+	elapsed     metric = "time, ms"
+	roundTrip   metric = "round trip, ms"
+	heapPeak    metric = "peak heap, MB"
+	heapEarly   metric = "heap at 20,000, MB"
+	heapLate    metric = "heap at 200,000, MB"
+	statements  metric = "statements/s"
+	unevenness  metric = "furthest from an even share, %"
+	leftWaiting metric = "still waiting afterwards"
+)
+
+// figures is the result of one trial.
+type figures map[metric]float64
+
+// The labels that several workloads share.
+const (
+	labelFlux      = "MsgFlux"
+	labelRiver     = "River"
+	labelWatermill = "Watermill"
+	labelLimit     = "insert only"
+)
+
+// workload is one table of the report.
+type workload struct {
+	name, title string
+	// headline, if set, puts the first metric in the chart under this caption.
+	headline string
+	metrics  []metric
+	entrants []entrant
+	goals    []goal
+}
+
+// entrant is one row of a table.
+type entrant struct {
+	label string
+	// peer is set for all that is not MsgFlux.
+	peer bool
+	// consumers is how many get each message, 1 if unset.
+	consumers int
+	ground    ground
+	measure   measure
+}
+
+// workloads lists them all, in the report's order.
+func workloads() []workload {
+	return slices.Concat(peerWorkloads(), strainWorkloads(), featureWorkloads(), keyWorkloads(), burstWorkloads())
+}
+
+// outcome holds a workload's trials so far, by entrant's label.
+type outcome struct {
+	workload
+	trials map[string][]figures
+}
+
+func (o outcome) values(label string, m metric) []float64 {
+	var values []float64
+	for _, f := range o.trials[label] {
+		values = append(values, f[m])
+	}
+	return values
+}
+
+// median is NaN for an entrant that did not run.
+func (o outcome) median(label string, m metric) float64 { return median(o.values(label, m)) }
+
+// goal is a figure worked out from medians, with the floor that it must reach.
+type goal struct {
+	what, unit string
+	value      func(outcome) float64
+	// floor and reached are unset for a figure that is only shown.
+	floor   string
+	reached func(float64) bool
+}
+
+// ratio compares two entrants.
+func ratio(m metric, label, other string) goal {
+	return goal{what: fmt.Sprintf("%s ÷ %s (%s)", label, other, m), unit: "×", value: func(o outcome) float64 {
+		return o.median(label, m) / o.median(other, m)
+	}}
+}
+
+// excess is by how much one entrant's figure is above another's.
+func excess(m metric, label, other string) goal {
+	return goal{what: fmt.Sprintf("%s − %s (%s)", label, other, m), value: func(o outcome) float64 {
+		return o.median(label, m) - o.median(other, m)
+	}}
+}
+
+// level is an entrant's figure as it stands.
+func level(m metric, label string) goal {
+	return goal{what: fmt.Sprintf("%s (%s)", label, m), value: func(o outcome) float64 { return o.median(label, m) }}
+}
+
+func (g goal) atLeast(floor float64) goal {
+	g.floor, g.reached = "≥ "+number(floor)+g.unit, func(v float64) bool { return v >= floor }
+	return g
+}
+
+func (g goal) atMost(ceiling float64) goal {
+	g.floor, g.reached = "≤ "+number(ceiling)+g.unit, func(v float64) bool { return v <= ceiling }
+	return g
+}
+
+func (g goal) verdict(o outcome) string {
+	switch value := g.value(o); {
+	case math.IsNaN(value):
+		return "not run"
+	case g.reached == nil:
+		return ""
+	case g.reached(value):
+		return "met"
+	default:
+		return "**missed**"
+	}
+}
