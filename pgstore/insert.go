@@ -2,6 +2,7 @@ package pgstore
 
 import (
 	"context"
+	"database/sql"
 	"encoding/json"
 	"errors"
 	"slices"
@@ -42,11 +43,33 @@ const insertSQL = `
 				unnest((SELECT $17::smallint[])) AS state, unnest((SELECT $18::text[])) AS type
 		) r
 	)
-	SELECT (SELECT array_to_string(blocks, ' ') FROM taken), coalesce(pg_current_xact_id_if_assigned()::text, '')`
+	SELECT (SELECT array_to_string(blocks, ' ') FROM taken), pg_current_xact_id()::text`
 
-// insertSettingsSQL goes before insertSQL in an implicit transaction, which is
-// enough: an insert that reads nothing works at any isolation level. An id that
-// an open transaction holds would stall the whole group, so that wait is short.
+// insertOneSQL is insertSQL for a single message, at half the cost of starting
+// the statement. condition may add to the check of the routes.
+func insertOneSQL(condition string) string {
+	return `
+	WITH message AS (
+		INSERT INTO {schema}.messages (seq, at, published, nonce, encoding, id, type, key, consumers, headers, payload)
+		SELECT nextval({blocks}), {now}, $2::bigint, $3::bigint, $4::smallint, $5::text, $6::text, nullif($7::text, ''), $8::bytea, $9::bytea, $10::bytea
+		WHERE pg_sequence_last_value({routes_version}) = $1::bigint` + condition + `
+		RETURNING seq
+	)
+	INSERT INTO {schema}.deliveries (seq, mask, consumer, size, state, type, token, due, since)
+	SELECT seq, 1, $11::bigint, $12::int, $13::smallint, $6::text, $14::bigint, {now} + $15::bigint * {us}, {now} FROM message
+	RETURNING seq::text, pg_current_xact_id()::text`
+}
+
+var (
+	insertOneInTxSQL = insertOneSQL("")
+	// Changing a setting costs about as much as a row, so this one does so only
+	// where it must.
+	insertOneAloneSQL = insertOneSQL(` AND (current_setting('synchronous_commit') <> 'off' OR ` + flushCommit + ` <> '')`)
+)
+
+// insertSettingsSQL goes before an insert in an implicit transaction, which is
+// enough: an insert that reads nothing works at any isolation level. An id that an
+// open transaction holds would stall the whole group, so that wait is a parameter.
 const insertSettingsSQL = `SELECT set_config('statement_timeout', '0', true), set_config('lock_timeout', $1::text, true), ` +
 	flushCommit + ", " + tagTransaction
 
@@ -82,10 +105,13 @@ func (s leaser) InsertLeased(ctx context.Context, req store.LeasedInsertRequest)
 	in := insertion{
 		store: s.Store, req: req,
 		holders: func(ids []string) (map[string]holder, error) { return s.holders(ctx, ids) },
-		write: func(args []any, dest ...any) error {
+		write: func(p *plan, dest ...any) error {
 			var batch pgx.Batch
-			batch.Queue(insertSettingsSQL, lockTimeout)
-			into(batch.Queue(s.schema.sql(insertSQL), args...), dest...)
+			if !p.single() || chosen {
+				batch.Queue(insertSettingsSQL, lockTimeout)
+			}
+			template, args := p.statement(insertOneAloneSQL)
+			into(batch.Queue(s.schema.sql(template), args...), dest...)
 			return s.send(ctx, s.pool, &batch)
 		},
 	}
@@ -116,7 +142,7 @@ func (s *Store) holders(ctx context.Context, ids []string) (map[string]holder, e
 type insertion struct {
 	store   *Store
 	req     store.LeasedInsertRequest
-	write   func(args []any, dest ...any) error
+	write   func(p *plan, dest ...any) error
 	holders func(ids []string) (map[string]holder, error)
 
 	duplicates map[string]holder
@@ -129,7 +155,7 @@ func (in *insertion) run(ctx context.Context) (store.LeasedInsertResult, error) 
 	for {
 		p := newPlan(in.req, r, in.duplicates)
 		var blocks *string
-		err := in.write(p.args(), &blocks, &in.xid)
+		err := in.write(p, &blocks, &in.xid)
 		switch {
 		case sqlState(err) == uniqueViolation:
 			known, violation := len(in.duplicates), wrap("insert", err)
@@ -137,10 +163,10 @@ func (in *insertion) run(ctx context.Context) (store.LeasedInsertResult, error) 
 				// The holder has just been purged, so the caller's repeat will succeed.
 				err = errors.New(violation.Error())
 			}
+		case errors.Is(err, sql.ErrNoRows), err == nil && blocks == nil:
+			r, err = in.store.loadRoutes(ctx)
 		case err != nil:
 			err = wrap("insert", err)
-		case blocks == nil:
-			r, err = in.store.loadRoutes(ctx)
 		default:
 			return p.result(*blocks)
 		}

@@ -117,6 +117,31 @@ func (d *delivered) stateOf(index int, msg *store.Message, to target) int16 {
 	return stateWaiting
 }
 
+// single reports whether the plan is one message for one consumer.
+func (p *plan) single() bool { return len(p.stored) == 1 && len(p.runs) == 1 }
+
+// statement returns the SQL for the plan, given that for a single one.
+func (p *plan) statement(forSingle string) (template string, args []any) {
+	if p.single() {
+		return forSingle, p.singleArgs()
+	}
+	return insertSQL, p.args()
+}
+
+// singleArgs returns the parameters of insertOneSQL.
+func (p *plan) singleArgs() []any {
+	m, r := &p.req.Messages[p.stored[0].index], p.runs[0]
+	var token *int64
+	var lease int64
+	if r.state == stateLeased {
+		token, lease = &p.req.Token, micros(p.req.Duration)
+	}
+	return []any{
+		p.routes.version, m.PublishedAt.UnixMicro(), m.Nonce, int16(m.Encoding), m.ID, m.Type, m.Key, r.to.packed, m.Headers, m.Payload,
+		r.consumer, r.size, r.state, token, lease,
+	}
+}
+
 // args returns the parameters of insertSQL.
 func (p *plan) args() []any {
 	msgs, rows := p.req.Messages, p.stored

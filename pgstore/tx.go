@@ -78,7 +78,10 @@ func (w txWriter) insert(ctx context.Context, req store.InsertRequest, guard boo
 	}
 	in := insertion{
 		store: w.store, req: store.LeasedInsertRequest{InsertRequest: req},
-		write:   func(args []any, dest ...any) error { return query(ctx, insertSQL, args, dest...) },
+		write: func(p *plan, dest ...any) error {
+			template, args := p.statement(insertOneInTxSQL)
+			return query(ctx, template, args, dest...)
+		},
 		holders: func(ids []string) (map[string]holder, error) { return w.holders(ctx, ids) },
 	}
 	res, err := in.run(ctx)

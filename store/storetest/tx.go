@@ -52,6 +52,18 @@ var transactionRules = []rule{
 		p.awaitFates([]store.Receipt{receipt}, store.RolledBack)
 	}},
 
+	{"FateOfAFirstWrite", "A batch that is its transaction's first write is Undecided until the commit, like any other insert.", func(p *probe) {
+		p.subscribe(billing)
+		p.put(msg("earlier"))
+		for _, round := range []string{"a", "b", "c"} {
+			tx := p.begin()
+			_, receipt := tx.insert(msg(round+"1"), msg(round+"2"))
+			p.awaitFates([]store.Receipt{receipt}, store.Undecided)
+			tx.commit()
+			p.awaitFates([]store.Receipt{receipt}, store.Committed)
+		}
+	}},
+
 	{"FatesOfEmptyInserts", "An insert that stored nothing has a receipt too. Fates answers for each receipt, in order, as often as it is asked.", func(p *probe) {
 		p.subscribe(billing)
 		p.put(msg("held"))
