@@ -12,7 +12,7 @@ const (
 	// usualSize is the length of a message's JSON unless a workload says otherwise.
 	usualSize = 200
 	// envelopeSize is the length of a message's JSON with an empty note.
-	envelopeSize = 118
+	envelopeSize = 117
 )
 
 // message is what every contestant encodes, carries and decodes.

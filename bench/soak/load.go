@@ -42,10 +42,10 @@ func (r *round) load(ctx context.Context, f *fleet, length time.Duration, rate i
 func (r *round) operate(ctx context.Context, on *replica) {
 	switch percent := rand.N(100); {
 	case percent < 70:
-		events := r.begin(eventType, 1)
+		events := r.begin(eventType, "single", 1)
 		r.conclude(events, on.bus.Publish(ctx, events[0]))
 	case percent < 75:
-		events := r.begin(eventType, 20)
+		events := r.begin(eventType, "batch", 20)
 		r.conclude(events, msgflux.PublishBatch(ctx, on.bus, events))
 	case percent < 88:
 		r.transact(ctx, on, percent < 85)
@@ -60,7 +60,7 @@ func (r *round) transact(ctx context.Context, on *replica, commit bool) {
 		return
 	}
 	defer func() { _ = tx.Rollback(ctx) }() // if this fails, so has the connection
-	events := r.begin(eventType, 2)
+	events := r.begin(eventType, "tx", 2)
 	for _, e := range events {
 		if on.bus.Publish(ctx, e, msgflux.InTx(on.store.Tx(tx))) != nil {
 			commit = false
@@ -76,7 +76,7 @@ func (r *round) transact(ctx context.Context, on *replica, commit bool) {
 
 // schedule sets a reminder so close that a cancellation often races with it.
 func (r *round) schedule(ctx context.Context, on *replica, cancel bool) {
-	events := r.begin(reminderType, 1)
+	events := r.begin(reminderType, "schedule", 1)
 	id, err := on.bus.Schedule(ctx, reminder(events[0]), time.Now().Add(rand.N(200*time.Millisecond)))
 	r.conclude(events, err)
 	if err != nil || !cancel {
@@ -90,11 +90,12 @@ func (r *round) schedule(ctx context.Context, on *replica, cancel bool) {
 	}
 }
 
-// begin makes the messages of one publish, and tells the ledger.
-func (r *round) begin(typ string, n int) []event {
+// begin makes the messages of one publish, and tells the ledger. Their ids say how
+// they were sent, for whoever reads a failure.
+func (r *round) begin(typ, how string, n int) []event {
 	events, entries := make([]event, n), make([]ledger.Message, n)
 	for i := range events {
-		e := event{ID: fmt.Sprintf("%d.%d", r.number, r.made.Add(1)), Round: r.number}
+		e := event{ID: fmt.Sprintf("%s-%d.%d", how, r.number, r.made.Add(1)), Round: r.number}
 		switch percent := rand.N(100); {
 		case typ == reminderType || percent < 10:
 		case percent < 30:
