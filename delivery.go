@@ -44,19 +44,25 @@ type job struct {
 	route    *route
 	lease    *lease // nil if at-most-once
 	attempts atomic.Int64
-	calling  atomic.Bool // its handler is running
 	ctx      jobContext
 
 	// The dispatch so far. Only the worker that has the job touches these.
-	began   time.Time
-	traced  context.Context // ctx with the consumer span
-	span    telemetry.Span
-	backoff backoff.BackOff // made at the first failure
-	last    *result         // the failure that it is waiting to retry
+	began  time.Time
+	traced context.Context // ctx with the consumer span
+	span   telemetry.Span
+	last   *retry // set at the first failure
+
+	calling atomic.Bool // its handler is running
 
 	// Guarded by the engine's lock.
+	lenders       int32
 	hasSlot, lent bool
-	lenders       int
+}
+
+// retry is the failure that a job is waiting to retry, and its further waits.
+type retry struct {
+	result
+	waits backoff.BackOff
 }
 
 func newJob(msg *store.Message, r *route) *job {
@@ -94,9 +100,9 @@ type jobContext struct {
 	job *job
 
 	mu       sync.Mutex
-	deadline time.Time // zero until the dispatch begins
-	cause    error     // why it was cancelled
-	since    time.Time // when it was cancelled, if the handler was still running
+	deadline time.Time  // zero until the dispatch begins
+	cause    error      // why it was cancelled
+	since    *time.Time // when it was cancelled, if the handler was still running
 	inner    context.Context
 	stop     context.CancelCauseFunc
 }
@@ -117,7 +123,7 @@ func (c *jobContext) cancel(cause error) {
 	}
 	c.cause = cause
 	if c.job.calling.Load() {
-		c.since = time.Now()
+		c.since = new(time.Now())
 	}
 	if c.stop != nil {
 		c.stop(cause)
@@ -128,7 +134,7 @@ func (c *jobContext) cancel(cause error) {
 func (c *jobContext) interruption() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.since.After(c.deadline) {
+	if c.since != nil && c.since.After(c.deadline) {
 		return nil
 	}
 	return c.cause
@@ -138,7 +144,7 @@ func (c *jobContext) interruption() error {
 func (c *jobContext) endedBefore(t time.Time) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return !c.deadline.IsZero() && c.deadline.Before(t) || !c.since.IsZero() && c.since.Before(t)
+	return !c.deadline.IsZero() && c.deadline.Before(t) || c.since != nil && c.since.Before(t)
 }
 
 // standard returns the standard context, making it if need be. c.mu is held.

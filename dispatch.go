@@ -88,7 +88,7 @@ func (j *job) call() result {
 			return r
 		}
 	} else if j.outOfTime() || j.ctx.interruption() != nil {
-		return j.judge(*j.last)
+		return j.judge(j.last.result)
 	}
 	if j.attempts.Add(1) > 1 {
 		j.route.telemetry.Retried()
@@ -142,16 +142,16 @@ func (j *job) judge(r result) result {
 		return r.because(failed, timeoutError(j.route.timeout))
 	}
 
+	if j.last == nil {
+		j.last = &retry{waits: backoff.WithMaxRetries(newBackoff(j.route.retryDelay, maxBackoff), uint64(j.route.retries))}
+	}
+	j.last.result = r
 	delay := r.delay
 	if r.verdict == failed {
-		if j.backoff == nil {
-			j.backoff = backoff.WithMaxRetries(newBackoff(j.route.retryDelay, maxBackoff), uint64(j.route.retries))
-		}
-		if delay = j.backoff.NextBackOff(); delay == backoff.Stop {
+		if delay = j.last.waits.NextBackOff(); delay == backoff.Stop {
 			return r
 		}
 	}
-	j.last = new(r)
 	return result{verdict: retrying, delay: min(delay, time.Until(j.ctx.deadline))}
 }
 

@@ -1,6 +1,7 @@
 package msgflux
 
 import (
+	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -8,12 +9,14 @@ import (
 	"math/rand/v2"
 	"reflect"
 	"slices"
+	"sync/atomic"
 	"time"
 	"unicode/utf8"
 
 	"github.com/google/uuid"
 
 	"github.com/msgflux-go/msgflux/internal/codec"
+	"github.com/msgflux-go/msgflux/internal/msgtype"
 	"github.com/msgflux-go/msgflux/internal/text"
 	"github.com/msgflux-go/msgflux/store"
 )
@@ -60,6 +63,7 @@ type encoder struct {
 	registry      *registry
 	maxPayload    int
 	compressAbove int
+	lastStamp     atomic.Uint64 // of the last id
 }
 
 // add encodes one more message of a publication, all but its headers.
@@ -78,20 +82,21 @@ func (e *encoder) add(p *publication, value any) error {
 	if isNil(v) {
 		return fmt.Errorf("%w (a nil %T)", errNilMessage, value)
 	}
-	// Going through a pointer finds methods with pointer receivers, in fields
-	// too, so that T and *T encode alike.
-	if !v.CanAddr() {
-		addressable := reflect.New(mt.goType).Elem()
-		addressable.Set(v)
-		v = addressable
+	// Going through a pointer makes T and *T encode alike.
+	if v.CanAddr() {
+		value = v.Addr().Interface()
+	} else if mt.needsPointer {
+		pointer := reflect.New(mt.goType)
+		pointer.Elem().Set(v)
+		value = pointer.Interface()
 	}
 
 	msg := store.Message{ID: p.id, Type: mt.name, Key: p.key, PublishedAt: p.began.Truncate(time.Microsecond)}
-	if err := e.fill(&msg, v.Addr().Interface()); err != nil {
+	if err := e.fill(&msg, value); err != nil {
 		return err
 	}
 	if msg.ID == "" {
-		msg.ID = uuid.Must(uuid.NewV7()).String() // fails only if crypto/rand does, which it cannot
+		msg.ID = e.newID(p.began)
 	} else {
 		msg.Nonce = newToken()
 	}
@@ -103,13 +108,13 @@ func (e *encoder) add(p *publication, value any) error {
 	return p.grow(len(msg.Payload))
 }
 
-func (e *encoder) fill(msg *store.Message, pointer any) error {
+func (e *encoder) fill(msg *store.Message, value any) error {
 	var data []byte
 	err := protect(func() (err error) {
-		if keyed, ok := pointer.(interface{ MessageKey() string }); ok && msg.Key == "" {
+		if keyed, ok := value.(msgtype.Keyed); ok && msg.Key == "" {
 			msg.Key = keyed.MessageKey()
 		}
-		data, err = json.Marshal(pointer)
+		data, err = json.Marshal(value)
 		return err
 	})
 	if err != nil {
@@ -129,6 +134,24 @@ func (e *encoder) fill(msg *store.Message, pointer any) error {
 		return fmt.Errorf("msgflux: encode %s: %w", msg.Type, err)
 	}
 	return nil
+}
+
+// newID returns a UUIDv7 that is above this bus's last. uuid.NewV7 would read the
+// clock again and call crypto/rand, for a tenth of an at-most-once publish's time.
+func (e *encoder) newID(now time.Time) string {
+	// Milliseconds, and twelve bits of their fraction.
+	stamp := uint64(now.UnixMilli())<<12 | uint64(now.Nanosecond()%1e6)>>8
+	for {
+		last := e.lastStamp.Load()
+		if stamp = max(stamp, last+1); e.lastStamp.CompareAndSwap(last, stamp) {
+			break
+		}
+	}
+	const version, variant = 7 << 12, 2 << 62
+	var id uuid.UUID
+	binary.BigEndian.PutUint64(id[:], stamp>>12<<16|version|stamp&0xfff)
+	binary.BigEndian.PutUint64(id[8:], variant|rand.Uint64()>>2)
+	return id.String()
 }
 
 // setHeaders gives every message the same headers.

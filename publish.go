@@ -135,6 +135,9 @@ func (pub *publisher) send(ctx context.Context, p *publication) error {
 	if err := pub.transactions.keepOrder(ctx, p); err != nil {
 		return err
 	}
+	if !durable && pub.observer == nil && pub.memory.enqueueIfRoom(p) {
+		return nil
+	}
 	room, err := pub.memory.reserveFor(ctx, p)
 	if err != nil {
 		return err

@@ -32,7 +32,10 @@ func TestHandlerGetsMessageAndDelivery(t *testing.T) {
 		r.start().send(ping{7}, msgflux.WithHeader("tenant", "é"), msgflux.WithKey("k"))
 
 		d := got.all()[0]
-		equal(t, "id version", uuid.MustParse(d.ID).Version(), 7)
+		id := uuid.MustParse(d.ID)
+		equal(t, "id version", id.Version(), 7)
+		equal(t, "id variant", id.Variant(), uuid.RFC4122)
+		equal(t, "id time", time.Unix(id.Time().UnixTime()).Equal(time.Now()), true)
 		equal(t, "delivery", strings.Join([]string{d.Type, d.Consumer, d.Key, d.Headers["tenant"], d.Headers["n"]}, " "), "msgflux_test.ping c k é 7")
 		equal(t, "attempt", d.Attempt, 1)
 		equal(t, "published at", d.PublishedAt.Equal(time.Now()), true)

@@ -122,6 +122,7 @@ type route struct {
 type messageType struct {
 	name           string
 	goType         reflect.Type
+	needsPointer   bool
 	send, schedule *telemetry.Sender
 	memory         []*route // its at-most-once consumers
 	room           []need   // what one message of it needs in their channels
@@ -159,7 +160,10 @@ func (r *registry) typeOf(t reflect.Type) (*messageType, error) {
 		return nil, fmt.Errorf("msgflux: %v (in %s) and %v (in %s) are both named %q; give one a MessageType() string method with another name",
 			t, t.PkgPath(), other.goType, other.goType.PkgPath(), name)
 	}
-	mt := &messageType{name: name, goType: t, send: r.telemetry.Sender("send", name), schedule: r.telemetry.Sender("schedule", name)}
+	mt := &messageType{
+		name: name, goType: t, needsPointer: msgtype.NeedsPointer(t),
+		send: r.telemetry.Sender("send", name), schedule: r.telemetry.Sender("schedule", name),
+	}
 	r.byName[name] = mt
 	r.types.Store(t, mt)
 	return mt, nil

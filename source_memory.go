@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 
 	"github.com/msgflux-go/msgflux/internal/deque"
@@ -100,17 +99,35 @@ func (s *memorySource) unreserve(needs []need) {
 // enqueue puts a copy of each message in the channel of each of its at-most-once
 // consumers, using up the places that were reserved for them.
 func (s *memorySource) enqueue(msgs []store.Message, types []*messageType, reserved []need) {
+	s.mu.Lock()
+	s.enqueueAndUnlock(msgs, types, reserved)
+}
+
+// enqueueIfRoom saves a turn at the lock for one message with no commit to wait for.
+func (s *memorySource) enqueueIfRoom(p *publication) bool {
+	w := waiter{needs: p.types[0].room, msg: &p.msgs[0]}
+	s.mu.Lock()
+	if len(p.msgs) > 1 || w.blocker() != nil {
+		s.mu.Unlock()
+		return false
+	}
+	s.enqueueAndUnlock(p.msgs, p.types, nil)
+	return true
+}
+
+func (s *memorySource) enqueueAndUnlock(msgs []store.Message, types []*messageType, reserved []need) {
 	var lost []loss
 	var buffer [8]*lane
 	touched := buffer[:0]
-
-	s.mu.Lock()
 	for i, mt := range types {
 		for _, r := range mt.memory {
-			if l := r.consumer.channel.put(newJob(&msgs[i], r)); l.job != nil {
+			// The engine already knows of a channel that had a job ready.
+			c := r.consumer.channel
+			known := c.queue.ready()
+			if l := c.put(newJob(&msgs[i], r)); l.job != nil {
 				lost = append(lost, l)
 			}
-			if i == 0 || !slices.Contains(touched, r.consumer.lane) {
+			if !known && c.queue.ready() {
 				touched = append(touched, r.consumer.lane)
 			}
 		}

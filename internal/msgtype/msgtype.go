@@ -53,6 +53,28 @@ func Name(t reflect.Type) (string, error) {
 	return name, nil
 }
 
+// NeedsPointer reports whether a value of type t must be addressable to behave as
+// a pointer to it does, because it or a field has a method with a pointer receiver.
+func NeedsPointer(t reflect.Type) bool {
+	if reflect.PointerTo(t).NumMethod() > t.NumMethod() && (marshalsItself(t) || reflect.PointerTo(t).Implements(reflect.TypeFor[Keyed]())) {
+		return true
+	}
+	switch t.Kind() {
+	case reflect.Array:
+		return NeedsPointer(t.Elem())
+	case reflect.Struct:
+		for field := range t.Fields() {
+			if NeedsPointer(field.Type) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// Keyed is a message that names its own key.
+type Keyed interface{ MessageKey() string }
+
 func marshalsItself(t reflect.Type) bool {
 	p := reflect.PointerTo(t)
 	return p.Implements(reflect.TypeFor[json.Marshaler]()) || p.Implements(reflect.TypeFor[encoding.TextMarshaler]())
