@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/msgflux-go/msgflux/store"
 )
@@ -106,11 +107,14 @@ func (s leaser) InsertLeased(ctx context.Context, req store.LeasedInsertRequest)
 		store: s.Store, req: req,
 		holders: func(ids []string) (map[string]holder, error) { return s.holders(ctx, ids) },
 		write: func(p *plan, dest ...any) error {
-			var batch pgx.Batch
-			if !p.single() || chosen {
-				batch.Queue(insertSettingsSQL, lockTimeout)
-			}
 			template, args := p.statement(insertOneAloneSQL)
+			if p.single() && !chosen {
+				return s.withConn(ctx, s.pool, func(conn *pgxpool.Conn) error {
+					return conn.QueryRow(ctx, s.schema.sql(template), args...).Scan(dest...)
+				})
+			}
+			var batch pgx.Batch
+			batch.Queue(insertSettingsSQL, lockTimeout)
 			into(batch.Queue(s.schema.sql(template), args...), dest...)
 			return s.send(ctx, s.pool, &batch)
 		},
