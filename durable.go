@@ -43,7 +43,7 @@ func newDurable(b *Bus) *durable {
 
 	d.subscriptions = &subscriptions{store: st, tasks: d.services}
 	d.source = &pollingSource{
-		store: st, interval: cfg.pollInterval, lease: cfg.lease, outage: watch("claim"),
+		store: st, ping: b.ping, interval: cfg.pollInterval, lease: cfg.lease, outage: watch("claim"),
 		byName: map[string]*feed{}, byType: map[string][]*feed{}, nudge: newWakeSignal(),
 	}
 	d.wakeups = &wakeups{

@@ -29,9 +29,11 @@ type pollingSource struct {
 	byName map[string]*feed
 	byType map[string][]*feed
 	nudge  wakeSignal // a feed may want a claim
-	// strain rises with each claim that times out. It makes claims smaller and
-	// gives them longer, so that large messages get through a slow link.
+	// strain rises with each claim that times out though the store answers a ping.
+	// It makes claims smaller and gives them longer, so that large messages get
+	// through a slow link.
 	strain int
+	ping   func(context.Context) error
 }
 
 func (s *pollingSource) add(f *feed) {
@@ -80,15 +82,13 @@ func (s *pollingSource) claim(ctx context.Context, wants []store.Want) error {
 	for i := range wants {
 		wants[i].MaxBytes = min(wants[i].MaxBytes, maxClaimBytes>>(2*s.strain))
 	}
-	ctx, cancel := context.WithTimeout(ctx, storeTimeout*time.Duration(2+s.strain)/2+time.Duration(len(wants)/100)*time.Second)
-	defer cancel()
-	sent := time.Now()
-	res, err := s.store.Claim(ctx, store.ClaimRequest{Token: newToken(), Duration: s.lease, Wants: wants})
-	if err != nil && ctx.Err() != nil {
-		s.strain = min(s.strain+1, maxStrain)
-	} else if err == nil && len(res.More) > 0 && time.Since(sent) < storeTimeout/8 {
-		s.strain = max(s.strain-1, 0)
-	}
+	timeout, sent := storeTimeout*time.Duration(2+s.strain)/2+time.Duration(len(wants)/100)*time.Second, time.Now()
+	var res store.ClaimResult
+	err := within(ctx, timeout, func(ctx context.Context) (err error) {
+		res, err = s.store.Claim(ctx, store.ClaimRequest{Token: newToken(), Duration: s.lease, Wants: wants})
+		return err
+	})
+	took := time.Since(sent)
 	if err != nil {
 		res = store.ClaimResult{}
 	}
@@ -101,6 +101,12 @@ func (s *pollingSource) claim(ctx context.Context, wants []store.Want) error {
 		f := s.byName[want.Consumer]
 		f.claimed(err != nil || slices.Contains(res.More, want.Consumer))
 		f.accept(jobs[want.Consumer], want.Limit, sent)
+	}
+
+	if err != nil && took >= timeout && within(ctx, healthTimeout, s.ping) == nil {
+		s.strain = min(s.strain+1, maxStrain)
+	} else if len(res.More) > 0 && took < storeTimeout/8 {
+		s.strain = max(s.strain-1, 0)
 	}
 	return err
 }
