@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/msgflux-go/msgflux/internal/deque"
+	"github.com/msgflux-go/msgflux/internal/spin"
 )
 
 // maxSleeping bounds one consumer's jobs that wait for a retry. Past it, the
@@ -69,7 +70,7 @@ func (l *lane) signal() {
 type engine struct {
 	log *slog.Logger
 
-	mu        sync.Mutex
+	mu        spin.Mutex
 	turns     deque.Deque[*lane]
 	free      int // slots
 	returning int // handlers waiting to take back the slot that they lent

@@ -2,10 +2,10 @@ package msgflux
 
 import (
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/msgflux-go/msgflux/internal/deque"
+	"github.com/msgflux-go/msgflux/internal/spin"
 	"github.com/msgflux-go/msgflux/store"
 )
 
@@ -36,7 +36,7 @@ type feed struct {
 	// transactions is the store's capability, for CompleteInTx. It may be nil.
 	transactions store.Transactions
 
-	mu       sync.Mutex
+	mu       spin.Mutex
 	queue    deque.Deque[*job]
 	reserved int // places kept for a claim or an insert under way
 	held     int // leases, from accept until their outcome is written

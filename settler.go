@@ -3,9 +3,9 @@ package msgflux
 import (
 	"context"
 	"slices"
-	"sync"
 	"time"
 
+	"github.com/msgflux-go/msgflux/internal/spin"
 	"github.com/msgflux-go/msgflux/store"
 )
 
@@ -38,7 +38,7 @@ type settler struct {
 	arrived     wakeSignal // the first settlement, or one that should not linger
 	emptied     wakeSignal
 
-	mu       sync.Mutex
+	mu       spin.Mutex
 	pending  []settlement
 	writing  int
 	urgent   bool

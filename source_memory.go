@@ -6,9 +6,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 
 	"github.com/msgflux-go/msgflux/internal/deque"
+	"github.com/msgflux-go/msgflux/internal/spin"
 	"github.com/msgflux-go/msgflux/store"
 )
 
@@ -22,7 +22,7 @@ type memorySource struct {
 	drops    *dropReporter
 	channels []*channel
 
-	mu      sync.Mutex
+	mu      spin.Mutex
 	closing bool // only handlers may wait for room
 	closed  bool // nothing more is queued
 }
