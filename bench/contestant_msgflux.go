@@ -34,7 +34,8 @@ type flux struct {
 type fluxQueue struct {
 	flux
 	closers
-	bus *msgflux.Bus
+	bus   *msgflux.Bus
+	store store.Store
 	// transact runs its argument in a transaction of the application's.
 	transact func(context.Context, func(store.Tx) error) error
 }
@@ -55,11 +56,10 @@ func (f flux) start(ctx context.Context, target string, handlers ...handler) (_ 
 		if strings.HasPrefix(target, "postgres://") {
 			openStore = q.openPostgres
 		}
-		st, err := openStore(ctx, target)
-		if err != nil {
+		if q.store, err = openStore(ctx, target); err != nil {
 			return nil, err
 		}
-		options = append(options, msgflux.WithStore(st))
+		options = append(options, msgflux.WithStore(q.store))
 	}
 	if q.bus, err = msgflux.New(options...); err != nil {
 		return nil, err

@@ -19,6 +19,8 @@ const (
 	p90         metric = "p90, ms"
 	p99         metric = "p99, ms"
 	slowest     metric = "max, ms"
+	slowestRead metric = "slowest read, ms"
+	p50Unread   metric = "median before, ms"
 	elapsed     metric = "time, ms"
 	roundTrip   metric = "round trip, ms"
 	heapPeak    metric = "peak heap, MB"
