@@ -19,7 +19,8 @@ type Transactions interface {
 	// Fates tells what became of earlier inserts, one entry for each receipt. It
 	// never waits for a transaction to end, and does not use the application's
 	// connections. The bus calls it every few milliseconds while any is
-	// [Undecided], and may ask again about one that is decided.
+	// [Undecided], and may ask again about one that is decided. An insert that has
+	// since been purged may be reported as [RolledBack].
 	Fates(ctx context.Context, receipts []Receipt) ([]Fate, error)
 }
 

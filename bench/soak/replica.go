@@ -14,7 +14,8 @@ import (
 )
 
 const (
-	retention = 5 * time.Second
+	// retention outlasts an outage and the recovery from it, as WithPurge asks.
+	retention = 20 * time.Second
 	lease     = 2 * time.Second
 	stopLimit = 20 * time.Second
 )
