@@ -125,13 +125,18 @@ func (o *outcomes) detain(j *job) bool {
 // nextTrial charges the next suspect. Outcomes are written in order, so the last
 // suspect is cleared before this one can end the process. o.mu is held.
 func (o *outcomes) nextTrial() {
-	if o.onTrial != nil || o.suspects.Len() == 0 {
-		return
+	for o.onTrial == nil && o.suspects.Len() > 0 {
+		j := o.suspects.PopFront()
+		out := store.Outcome{Lease: j.lease.Lease, Action: store.Release, Counts: j.lease.counts}
+		// One that can no longer run goes back at once: a trial each would keep the
+		// others waiting for a write each.
+		if !j.lease.expired(time.Now()) && j.ctx.interruption() == nil {
+			o.onTrial, out.Action = j, store.Keep
+			out.Counts.Attempts++
+			out.Counts.Failures++
+		}
+		o.settler.submit(settlement{job: j, outcome: out})
 	}
-	o.onTrial = o.suspects.PopFront()
-	l := o.onTrial.lease
-	charged := store.Counts{Attempts: l.counts.Attempts + 1, Failures: l.counts.Failures + 1, Lapses: l.counts.Lapses}
-	o.settler.submit(settlement{job: o.onTrial, outcome: store.Outcome{Lease: l.Lease, Action: store.Keep, Counts: charged}})
 }
 
 func (o *outcomes) endTrial(j *job) {

@@ -3,6 +3,7 @@ package msgflux_test
 import (
 	"context"
 	"slices"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -113,6 +114,36 @@ func TestSuspectsAreChargedAndRunOneAtATime(t *testing.T) {
 		release()
 		got.want(t, 1, 4, 2)
 		contains(t, r.lost(durably), "process died")
+	})
+}
+
+func TestSuspectsWhoseLeasesAreLostGoBackTogether(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const suspects = 20
+		r, f := faultyRig(t, msgflux.WithLease(time.Second))
+		for i := range suspects {
+			seed(t, f.Store, store.Counts{Lapses: 2}, stored(strconv.Itoa(i), `{"N":1}`))
+		}
+		got, release := r.stall("c", durably)
+		r.start()
+		pass(time.Second)
+
+		var writes atomic.Int32
+		f.set(func(_ context.Context, method string, call func() error) error {
+			if method != "Settle" {
+				return errBoom
+			}
+			writes.Add(1)
+			return call()
+		})
+		pass(5 * time.Second)
+		between(t, "writes to hand them back", int(writes.Load()), 1, 2)
+		equal(t, "still leased", r.status("c").Processing, 0)
+
+		f.set(nil)
+		release()
+		pass(10 * time.Second)
+		equal(t, "handler calls", got.count(), 1+suspects)
 	})
 }
 
