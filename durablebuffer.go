@@ -29,8 +29,8 @@ const (
 // no timer: a lone publish goes at once, and those that arrive during one commit
 // make up the next. No caller's context governs a commit.
 //
-// A group that fails is repeated aside, while the flusher goes on. If it fails
-// again though the store is there, the fault may be one publish's, so from then
+// A group that fails is repeated aside, while the flusher goes on. If it keeps
+// failing though the store is there, the fault may be one publish's, so from then
 // on each is repeated by itself.
 type durableBuffer struct {
 	// insert makes the first attempt, and may lease under the token. reinsert
@@ -251,7 +251,7 @@ func (b *durableBuffer) take() []*commit {
 // retry repeats a group whose first attempt failed with the given error.
 func (b *durableBuffer) retry(ctx context.Context, g group, token int64, first error) {
 	var placements []store.Placement
-	split := false
+	var split, wasThere bool
 	err := repeat(ctx, g.deadline, g.timeout, func(ctx context.Context) (err error) {
 		if g = b.gather(g.commits); len(g.commits) == 0 {
 			return nil
@@ -260,9 +260,13 @@ func (b *durableBuffer) retry(ctx context.Context, g group, token int64, first e
 			return first
 		}
 		placements, err = b.reinsert(ctx, g.msgs, token)
-		if split = err != nil && len(g.commits) > 1 && b.ping(ctx) == nil; split {
+		// One good ping may only mean that an outage has just ended, which is the
+		// worst moment to turn one commit into thousands.
+		there := err != nil && len(g.commits) > 1 && b.ping(ctx) == nil
+		if split = there && (wasThere || errors.Is(err, store.ErrRejected)); split {
 			return nil
 		}
+		wasThere = there
 		return err
 	})
 	switch {

@@ -108,6 +108,31 @@ func TestOneCallerCannotFailItsGroup(t *testing.T) {
 	})
 }
 
+func TestGroupIsSplitOnlyIfItFailsWhileTheStoreIsThere(t *testing.T) {
+	const publishers = 10
+	for name, c := range map[string]struct{ failures, inserts int }{
+		"an outage that ends just after a repeat": {2, 2 + 1},
+		"a failure between two good pings":        {3, 3 + publishers},
+	} {
+		bubble(t, name, func(t *testing.T) {
+			r, f := faultyRig(t, msgflux.WithBufferedPublishing(time.Second, publishers))
+			got := r.collect("c", durably)
+			r.start()
+			var inserts record[string]
+			f.set(func(_ context.Context, method string, call func() error) error {
+				if method == "Insert" && inserts.add(method) <= c.failures {
+					return errBoom
+				}
+				return call()
+			})
+			ok(t, errors.Join(publishAll(publishers, func(i int) error { return r.Publish(t.Context(), ping{i}) })...))
+			pass(time.Second)
+			equal(t, "inserts", inserts.count(), c.inserts)
+			equal(t, "handled", got.count(), publishers)
+		})
+	}
+}
+
 func TestLostCommitReplyIsNoDuplicate(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r, f := faultyRig(t)
