@@ -5,7 +5,9 @@
 //	curl -i localhost:8080/reminders -d '{"text": "call Ada", "in": "30s"}'
 //	curl -i -X DELETE localhost:8080/reminders/ID
 //
-// A burst of sign-ups gets 503 with Retry-After. SIGTERM or Ctrl-C stops it cleanly.
+// A burst of sign-ups gets 503 with Retry-After. So does a failure of the store,
+// after which the message may be stored: an Idempotency-Key header makes a POST
+// safe to repeat. SIGTERM or Ctrl-C stops it cleanly.
 package main
 
 import (

@@ -36,14 +36,18 @@ func signUp(bus msgflux.Publisher) http.HandlerFunc {
 			web.Refuse(w, http.StatusBadRequest, `"email" must be an address such as ada@example.com, of at most 254 bytes`)
 			return
 		}
+		opts, ok := idempotency(w, r)
+		if !ok {
+			return
+		}
 
-		err = bus.Publish(r.Context(), UserSignedUp{Email: to.Address}, msgflux.NoWait())
+		err = bus.Publish(r.Context(), UserSignedUp{Email: to.Address}, append(opts, msgflux.NoWait())...)
 		switch {
 		case errors.Is(err, msgflux.ErrFull):
 			w.Header().Set("Retry-After", "1")
 			web.Refuse(w, http.StatusServiceUnavailable, "too many sign-ups at once; this one was not stored")
 		case err != nil:
-			unavailable(w, err)
+			notAccepted(w, err)
 		default:
 			w.WriteHeader(http.StatusAccepted) // it is committed
 		}
@@ -65,10 +69,14 @@ func setReminder(bus msgflux.Scheduler) http.HandlerFunc {
 			web.Refuse(w, http.StatusBadRequest, `"text" must have 1 to 1000 bytes`)
 			return
 		}
+		opts, ok := idempotency(w, r)
+		if !ok {
+			return
+		}
 
-		id, err := bus.Schedule(r.Context(), ReminderDue{Text: req.Text}, time.Now().Add(wait))
+		id, err := bus.Schedule(r.Context(), ReminderDue{Text: req.Text}, time.Now().Add(wait), opts...)
 		if err != nil {
-			unavailable(w, err)
+			notAccepted(w, err)
 			return
 		}
 		web.Accept(w, id)
@@ -87,6 +95,34 @@ func cancelReminder(bus msgflux.Scheduler) http.HandlerFunc {
 		default:
 			web.Refuse(w, http.StatusNotFound, "no such reminder is waiting: it is unknown, cancelled or already on its way")
 		}
+	}
+}
+
+const badKey = "the Idempotency-Key must be at most 200 bytes of UTF-8"
+
+// idempotency makes the request's Idempotency-Key, if it has one, the message's
+// id. If it cannot, it answers the request and reports false.
+func idempotency(w http.ResponseWriter, r *http.Request) ([]msgflux.PublishOption, bool) {
+	switch key := r.Header.Get("Idempotency-Key"); {
+	case key == "":
+		return nil, true
+	case len(key) > 200: // an id has 255 bytes at most, and consumers make longer ones from this
+		web.Refuse(w, http.StatusBadRequest, badKey)
+		return nil, false
+	default: // the prefix keeps a client from taking an id that the service would use
+		return []msgflux.PublishOption{msgflux.WithID("request-" + key)}, true
+	}
+}
+
+// notAccepted answers for a publish or a schedule that returned an error.
+func notAccepted(w http.ResponseWriter, err error) {
+	switch {
+	case errors.Is(err, msgflux.ErrInvalid): // the body has been checked, which leaves the key
+		web.Refuse(w, http.StatusBadRequest, badKey)
+	case errors.Is(err, msgflux.ErrDuplicate):
+		web.Refuse(w, http.StatusConflict, "the Idempotency-Key belongs to another kind of request, or to a reminder that has been sent")
+	default: // it may be stored, so only a retry with the same key is sure to make no duplicate
+		unavailable(w, err)
 	}
 }
 

@@ -7,6 +7,8 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/jackc/pgx/v5"
+
 	"github.com/msgflux-go/msgflux/internal/pgtest"
 )
 
@@ -43,6 +45,39 @@ func TestHTTPService(t *testing.T) {
 			{"POST", "/reminders", `{"in": "1s"}`, 400, `"text" must`},
 		})
 		p.terminate()
+	})
+
+	t.Run("Idempotency-Key", func(t *testing.T) {
+		t.Parallel()
+		const header, ada, later = "Idempotency-Key", `{"email": "ada@example.com"}`, `{"text": "later", "in": "1h"}`
+		database, longest := pgtest.URL(t), strings.Repeat("k", 200)
+		p, url := serve(t, database)
+		for range 2 {
+			expect(t, http.StatusAccepted, "POST", url+"/signups", ada, header, longest)
+		}
+		p.await(`welcome: mailed "ada@example.com"`)
+
+		id := expect(t, http.StatusAccepted, "POST", url+"/reminders", later, header, "later").ID
+		if again := expect(t, http.StatusAccepted, "POST", url+"/reminders", later, header, "later").ID; again != id {
+			t.Errorf("the repeat of reminder %q got the id %q", id, again)
+		}
+		expect(t, http.StatusConflict, "POST", url+"/signups", ada, header, "later")
+		expect(t, http.StatusConflict, "POST", url+"/reminders", later, header, longest)
+		expect(t, http.StatusNoContent, "DELETE", url+"/reminders/"+id, "")
+		for _, key := range []string{longest + "k", "\xff"} {
+			expect(t, http.StatusBadRequest, "POST", url+"/signups", ada, header, key)
+			expect(t, http.StatusBadRequest, "POST", url+"/reminders", later, header, key)
+		}
+		p.terminate()
+
+		conn, err := pgx.Connect(t.Context(), database)
+		check(t, err)
+		defer conn.Close(t.Context())
+		var stored int
+		check(t, conn.QueryRow(t.Context(), `SELECT count(DISTINCT id) FROM msgflux.overview`).Scan(&stored))
+		if stored != 3 {
+			t.Errorf("%d messages are stored, want a sign-up, its account and a reminder", stored)
+		}
 	})
 
 	t.Run("a burst, then SIGTERM", func(t *testing.T) {

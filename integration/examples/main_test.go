@@ -130,12 +130,16 @@ type answer struct {
 	ID, Error  string
 }
 
-func send(ctx context.Context, method, url, body string) (answer, error) {
+// send makes a request, with these pairs of header name and value.
+func send(ctx context.Context, method, url, body string, headers ...string) (answer, error) {
 	req, err := http.NewRequestWithContext(ctx, method, url, strings.NewReader(body))
 	if err != nil {
 		return answer{}, err
 	}
 	req.Close = true
+	for i := 0; i < len(headers); i += 2 {
+		req.Header.Set(headers[i], headers[i+1])
+	}
 	res, err := http.DefaultClient.Do(req)
 	if err != nil {
 		return answer{}, err
@@ -149,9 +153,9 @@ func send(ctx context.Context, method, url, body string) (answer, error) {
 	return a, err
 }
 
-func expect(t *testing.T, status int, method, url, body string) answer {
+func expect(t *testing.T, status int, method, url, body string, headers ...string) answer {
 	t.Helper()
-	a, err := send(t.Context(), method, url, body)
+	a, err := send(t.Context(), method, url, body, headers...)
 	check(t, err)
 	if a.status != status {
 		t.Fatalf("%s %s %.80s: got %d %s, want %d", method, url, body, a.status, a.body, status)
