@@ -96,6 +96,18 @@ func TestCancelRacingPromotion(t *testing.T) {
 	}
 	var mu sync.Mutex
 	var survivors []int
+	// race schedules order n this far ahead, and cancels it on the other bus after the pause.
+	race := func(n, bus int, lead, pause time.Duration) (cancelled bool) {
+		id := must(buses[bus].Schedule(t.Context(), order{n}, time.Now().Add(lead)))
+		time.Sleep(pause)
+		if must(buses[1-bus].CancelScheduled(t.Context(), id)) {
+			return true
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		survivors = append(survivors, n)
+		return false
+	}
 	var wg sync.WaitGroup
 	const workers, each = 8, 40
 	for w := range workers {
@@ -103,21 +115,30 @@ func TestCancelRacingPromotion(t *testing.T) {
 			// Each worker moves its due time towards where the race is even.
 			lead := time.Millisecond
 			for n := w * each; n < (w+1)*each; n++ {
-				id := must(buses[w%2].Schedule(t.Context(), order{n}, time.Now().Add(lead)))
-				if must(buses[1-w%2].CancelScheduled(t.Context(), id)) {
+				if race(n, w%2, lead, 0) {
 					lead /= 2
 					time.Sleep(time.Millisecond)
 					continue
 				}
 				lead = 2*lead + time.Millisecond
-				mu.Lock()
-				survivors = append(survivors, n)
-				mu.Unlock()
 			}
 		})
 	}
 	wg.Wait()
-	t.Logf("promotion won %d of %d races", len(survivors), workers*each)
+	// Each side must win. One that has not gets an ever longer head start.
+	races := workers * each
+	for head := time.Millisecond; len(survivors) == 0 || len(survivors) == races; head *= 2 {
+		switch {
+		case head > patience:
+			t.Fatalf("promotion won %d of %d races, want each side to win", len(survivors), races)
+		case len(survivors) == 0:
+			race(races, 0, 0, head)
+		default:
+			race(races, 0, head, 0)
+		}
+		races++
+	}
+	t.Logf("promotion won %d of %d races", len(survivors), races)
 	got.expect(t, survivors...)
 	if n := count(t, newPool(t, url, 1), `SELECT count(*) FROM msgflux.overview WHERE state <> 'cancelled'`); n != len(survivors) {
 		t.Fatalf("%d messages are not cancelled, but %d cancellations failed", n, len(survivors))
