@@ -51,11 +51,12 @@ func (d *delivery) lease(token int64, until time.Time) {
 	d.await(store.Processing, until)
 }
 
-// bury makes d a dead letter.
+// bury makes d a dead letter. Whether it holds its key goes by the consumer's
+// present order, and not by its own.
 func (d *delivery) bury(now time.Time) {
 	d.entry.remove()
 	d.state = store.DeadLettered
-	if d.order != store.Ordered {
+	if d.consumer.order != store.Ordered {
 		d.giveWay(now)
 	}
 }

@@ -14,11 +14,24 @@ func (s keys) SetOrders(ctx context.Context, orders map[string]store.Order) erro
 		return err
 	}
 	defer s.mu.Unlock()
+	now := time.Now()
 
 	for name, order := range orders {
-		s.consumer(name).order = order
+		if c := s.consumer(name); c.order != order {
+			c.order = order
+			c.freeKeys(now)
+		}
 	}
 	return nil
+}
+
+// freeKeys takes the consumer's dead letters out of their lines.
+func (c *consumer) freeKeys(now time.Time) {
+	for _, l := range c.lines {
+		if l.first != nil && l.first.state == store.DeadLettered {
+			l.first.giveWay(now)
+		}
+	}
 }
 
 // line holds one consumer's unfinished deliveries of one key. Only the first is

@@ -11,7 +11,13 @@ import (
 const (
 	upsertOrder = `
 		INSERT INTO msgflux_consumers (name, ordering) VALUES (?1, ?2)
-		ON CONFLICT DO UPDATE SET ordering = ?2`
+		ON CONFLICT DO UPDATE SET ordering = ?2 WHERE ordering <> ?2`
+
+	// selectHolding selects the dead letters that hold a consumer's keys.
+	selectHolding = selectDeliveries + `INDEXED BY msgflux_deliveries_dead
+		WHERE ` + isDead + ` AND state = ` + deadFirst + ` AND consumer = (SELECT id FROM msgflux_consumers WHERE name = ?1)`
+
+	stopHolding = `UPDATE OR FAIL msgflux_deliveries SET state = ` + dead + thisDelivery
 
 	inLine = ` FROM msgflux_deliveries INDEXED BY msgflux_deliveries_line WHERE consumer = ?1 AND key = ?2`
 
@@ -36,9 +42,19 @@ type keys struct{ db *database }
 func (k keys) SetOrders(ctx context.Context, orders map[string]store.Order) error {
 	return named("set orders", k.db.write(ctx, synced, func(s *session) {
 		for name, order := range orders {
-			s.exec(upsertOrder, name, int(order))
+			if s.exec(upsertOrder, name, int(order)) > 0 {
+				freeKeys(s, name)
+			}
 		}
 	}))
+}
+
+// freeKeys takes a consumer's dead letters out of their lines.
+func freeKeys(s *session, consumer string) {
+	for _, d := range collect(s.rows(selectHolding, consumer), scanDelivery) {
+		s.exec(stopHolding, d.seq, d.consumer)
+		d.advanceLine(s, s.now)
+	}
 }
 
 func (r route) linesUp(key string) bool { return key != "" && r.order != store.Unordered }

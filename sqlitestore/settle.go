@@ -20,10 +20,13 @@ const (
 
 	setCounts = `UPDATE msgflux_deliveries SET attempts = ?3, failures = ?4, lapses = ?5` + thisDelivery
 
+	// holdsKey goes by the consumer's present order, and not by the delivery's.
+	holdsKey = `key IS NOT NULL AND (SELECT c.ordering FROM msgflux_consumers c WHERE c.id = ?2) = ?3`
+
 	endLease     = `UPDATE msgflux_deliveries SET token = NULL, `
 	failLease    = endLease + `due = ?3, state = ` + failed + thisDelivery
 	releaseLease = endLease + `due = ?3, state = ` + pending + thisDelivery
-	buryLease    = endLease + `due = NULL, state = iif(?3, ` + deadFirst + `, ` + dead + `)` + thisDelivery
+	buryLease    = endLease + `due = NULL, state = iif(` + holdsKey + `, ` + deadFirst + `, ` + dead + `)` + thisDelivery
 )
 
 // Renew implements [store.Store].
@@ -105,7 +108,7 @@ func settle(s *session, consumer int64, o store.Outcome) bool {
 		s.exec(failLease, seq, consumer, s.after(o.Delay))
 	case store.Bury:
 		d.recordError(s, o.Error)
-		s.exec(buryLease, seq, consumer, d.order == store.Ordered)
+		s.exec(buryLease, seq, consumer, int(store.Ordered))
 	default:
 		s.fail(fmt.Errorf("%w: unknown action %d", store.ErrRejected, o.Action))
 	}

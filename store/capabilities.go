@@ -122,6 +122,10 @@ type Keys interface {
 	// deliveries made from then on. The consumer need not be subscribed yet.
 	// Deliveries that an earlier order holds back must still all run. A repeat
 	// is harmless.
+	//
+	// Dead letters go by the present order, whenever their deliveries were made:
+	// a change frees the keys that they hold, and one that dies in a line holds
+	// its key only if the order is then [Ordered].
 	SetOrders(ctx context.Context, orders map[string]Order) error
 }
 
@@ -135,21 +139,21 @@ type Keys interface {
 // line has been claimed.
 type Order int
 
-// The orders.
+// The orders. Stores keep these numbers, so they never change.
 const (
 	// Unordered ignores keys. It is the default.
-	Unordered Order = iota
+	Unordered Order = 0
 	// Ordered keeps a dead letter first in line until it is replayed or
 	// discarded.
-	Ordered
+	Ordered Order = 1
 	// OrderedPastDead takes a dead letter out of the line. When replayed it
 	// goes behind the one that is first, ahead of any other with a higher Seq.
-	OrderedPastDead
+	OrderedPastDead Order = 2
 	// LatestOnly is OrderedPastDead, except that a delivery that is not leased
 	// (a failed or dead one too) ends as [Superseded] when its key has a newer
 	// one of the same type. The newer one is due no later than the one that it
 	// replaced. A store may put off replacing until the consumer's next claim.
-	LatestOnly
+	LatestOnly Order = 3
 )
 
 // Periodic lets replicas agree on which occurrences of a periodic message have

@@ -134,7 +134,7 @@ var keyRules = []rule{
 		p.run("k1", "k2")
 	}},
 
-	{"ChangeOfOrder", "An order applies to deliveries made from then on, and those that an earlier order holds back still all run.", func(p *probe) {
+	{"ChangeOfOrder", "An order applies to deliveries made from then on, and those that an earlier order holds back still all run. A dead letter holds its key only while the order is Ordered.", func(p *probe) {
 		need(p, p.caps.Keys)
 		p.subscribe(billing)
 		p.put(keyed("j1", "j"), keyed("j2", "j"))
@@ -156,6 +156,33 @@ var keyRules = []rule{
 			p.complete(ds...)
 		}
 		sameSet(p, "what ran after the change to Unordered", ran, "k2", "k3", "i1", "i2")
+
+		for _, order := range []store.Order{store.OrderedPastDead, store.LatestOnly, store.Unordered} {
+			id := func(name string) string { return fmt.Sprint(name, " ", int(order)) }
+			behind := func(key string) store.Message { return withKey(typed(id(key+"2"), shipped), id(key)) }
+			p.setOrders(map[string]store.Order{billing: store.Ordered})
+			p.put(keyed(id("a1"), id("a")), keyed(id("b1"), id("b")), behind("a"), behind("b"))
+			ds := p.take(billing, id("a1"), id("b1"))
+			p.settleAs(store.Bury, ds[0])
+			p.setOrders(map[string]store.Order{billing: store.Ordered}) // a repeat frees nothing
+			p.nothingFor(billing)
+
+			p.setOrders(map[string]store.Order{billing: order})
+			p.run(id("a2"))
+			p.settleAs(store.Bury, ds[1])
+			p.run(id("b2"))
+			if a := p.caps.Admin; a != nil {
+				same(p, "the number replayed", call(p, a.Replay, refs(ds...)), 2)
+				p.complete(p.take(billing, id("a1"), id("b1"))...)
+			}
+		}
+
+		p.setOrders(map[string]store.Order{billing: store.OrderedPastDead})
+		p.put(keyed("h1", "h"), keyed("h2", "h"))
+		first = p.takeOne(billing, "h1")
+		p.setOrders(map[string]store.Order{billing: store.Ordered})
+		p.settleAs(store.Bury, first)
+		p.nothingFor(billing)
 	}},
 
 	{"ScheduleJoinsWhenDue", "A scheduled message joins its key's line when it is promoted.", func(p *probe) {
