@@ -2,6 +2,7 @@ package sqlitestore
 
 import (
 	"context"
+	"database/sql"
 	"database/sql/driver"
 	"errors"
 	"time"
@@ -67,7 +68,13 @@ func (c *conn) Close() error {
 }
 
 func (c *conn) BeginTx(ctx context.Context, opts driver.TxOptions) (driver.Tx, error) {
-	if opts.ReadOnly {
+	// The driver takes the write lock at either of these levels, even to read. A
+	// snapshot is serializable without it.
+	level := sql.IsolationLevel(opts.Isolation)
+	if opts.ReadOnly && level == sql.LevelSerializable {
+		opts.Isolation = driver.IsolationLevel(sql.LevelDefault)
+	}
+	if opts.ReadOnly && level != sql.LevelLinearizable {
 		return c.driverConn.BeginTx(ctx, opts)
 	}
 	if err := c.db.gate.enter(ctx); err != nil {

@@ -124,6 +124,40 @@ func TestReadsAndIdleCallsNeedNoLock(t *testing.T) {
 	})
 }
 
+func TestASerializableReadHoldsUpNobody(t *testing.T) {
+	t.Parallel()
+	st := newStore(t)
+	tx, err := st.DB().BeginTx(t.Context(), &sql.TxOptions{ReadOnly: true, Isolation: sql.LevelSerializable})
+	check(t, err)
+	defer func() { check(t, tx.Rollback()) }()
+
+	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
+	defer cancel()
+	_, err = st.Insert(ctx, messages("m"))
+	check(t, err)
+}
+
+func TestALinearizableReadWaitsAtTheGate(t *testing.T) {
+	t.Parallel()
+	st := newStore(t)
+	// This transaction keeps its turn and lets go of SQLite's lock.
+	holder := begin(t, st.DB())
+	_, err := holder.Exec(`COMMIT; BEGIN`)
+	check(t, err)
+
+	opts := &sql.TxOptions{ReadOnly: true, Isolation: sql.LevelLinearizable}
+	ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
+	defer cancel()
+	if _, err := st.DB().BeginTx(ctx, opts); !errors.Is(err, context.DeadlineExceeded) {
+		t.Fatalf("got %v, want a deadline", err)
+	}
+	check(t, holder.Rollback())
+	tx, err := st.DB().BeginTx(t.Context(), opts)
+	check(t, err)
+	check(t, tx.Commit())
+	publish(t, st, "after")
+}
+
 func TestOpenNeedsNoLock(t *testing.T) {
 	t.Parallel()
 	st := newStore(t)

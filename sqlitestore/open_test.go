@@ -63,6 +63,7 @@ func TestOpenRefusesAndChangesNothing(t *testing.T) {
 		{":memory:", nil, "memstore"},
 		{"file:bus.db?mode=rwc", nil, "not a URI"},
 		{"postgres://user:secret@host/db", nil, "not a URI"},
+		{filepath.Join(dir, "new.db"), []sqlitestore.Option{nil}, "an option is nil"},
 		{dir, nil, "unable to open"},
 		{filepath.Join(dir, "missing", "bus.db"), nil, "missing"},
 		{filepath.Join(dir, "a\x00b"), nil, "invalid argument"},

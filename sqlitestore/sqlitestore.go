@@ -48,6 +48,9 @@ func WithoutAutoMigrate() Option {
 func Open(ctx context.Context, path string, opts ...Option) (*Store, error) {
 	var cfg config
 	for _, opt := range opts {
+		if opt == nil {
+			return nil, errors.New("sqlitestore: open: an option is nil")
+		}
 		opt(&cfg)
 	}
 	if strings.HasPrefix(path, "file:") || strings.Contains(path, "://") {
@@ -107,6 +110,10 @@ func (s *Store) Close() error { return named("close", s.db.close()) }
 //
 // Its commits are synced. A transaction that is not read-only is the file's one
 // writer from its start to its end, and waits for its turn for up to a minute.
+// So is a read-only one at [sql.LevelLinearizable].
+//
+// The pool has no limit, and a transaction holds a connection while it waits. If
+// many goroutines may use it at once, set one with [sql.DB.SetMaxOpenConns].
 func (s *Store) DB() *sql.DB { return s.db.application }
 
 // Capabilities implements [store.Store].
