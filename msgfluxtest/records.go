@@ -59,8 +59,9 @@ func Scheduled[T any](h *Harness) []Schedule[T] {
 // Drop is a message that an at-most-once consumer lost.
 type Drop[T any] struct {
 	ID, Consumer string
-	Message      T
-	Reason       msgflux.DropReason
+	// Message is zero if the payload does not decode into T.
+	Message T
+	Reason  msgflux.DropReason
 	// Err is the handler's last error, or whatever else caused the loss. It may be
 	// nil.
 	Err error
@@ -74,7 +75,7 @@ func Dropped[T any](h *Harness) []Drop[T] {
 	for _, d := range snapshot(h.spy, &h.spy.dropped) {
 		if d.msg.Type == name {
 			drops = append(drops, Drop[T]{
-				ID: d.msg.ID, Consumer: d.consumer, Message: decode[T](h, d.msg), Reason: msgflux.DropReason(d.reason), Err: d.err,
+				ID: d.msg.ID, Consumer: d.consumer, Message: decodeOrZero[T](d.msg), Reason: msgflux.DropReason(d.reason), Err: d.err,
 			})
 		}
 	}
@@ -84,7 +85,8 @@ func Dropped[T any](h *Harness) []Drop[T] {
 // DeadLetter is a message that an at-least-once consumer gave up.
 type DeadLetter[T any] struct {
 	ID, Consumer string
-	Message      T
+	// Message is zero if the payload does not decode into T.
+	Message T
 	// Attempts counts the handler's calls, and Error is the text of its last error.
 	Attempts int
 	Error    string
@@ -105,7 +107,7 @@ func DeadLetters[T any](h *Harness) []DeadLetter[T] {
 		h.spy.dead[i].expected = true
 		h.spy.mu.Unlock()
 		letters = append(letters, DeadLetter[T]{
-			ID: d.msg.ID, Consumer: d.outcome.Lease.Consumer, Message: decode[T](h, d.msg),
+			ID: d.msg.ID, Consumer: d.outcome.Lease.Consumer, Message: decodeOrZero[T](d.msg),
 			Attempts: d.outcome.Counts.Attempts, Error: d.outcome.Error,
 		})
 	}
@@ -143,12 +145,27 @@ func typeName[T any](h *Harness) string {
 	return name
 }
 
-func decode[T any](h *Harness, stored store.Message) (msg T) {
+func decode[T any](h *Harness, stored store.Message) T {
 	h.t.Helper()
-	payload, err := codec.Unpack(stored.Payload, stored.Encoding)
-	h.check(err)
-	if err := json.Unmarshal(payload, &msg); err != nil {
+	msg, err := unmarshal[T](stored)
+	if err != nil {
 		h.t.Fatalf("msgfluxtest: message %q does not decode into %v: %v", stored.ID, reflect.TypeFor[T](), err)
 	}
 	return msg
+}
+
+// decodeOrZero is for a message that may have been lost because it does not decode.
+func decodeOrZero[T any](stored store.Message) (zero T) {
+	if msg, err := unmarshal[T](stored); err == nil {
+		return msg
+	}
+	return zero
+}
+
+func unmarshal[T any](stored store.Message) (msg T, err error) {
+	payload, err := codec.Unpack(stored.Payload, stored.Encoding)
+	if err == nil {
+		err = json.Unmarshal(payload, &msg)
+	}
+	return msg, err
 }

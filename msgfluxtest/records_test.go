@@ -74,3 +74,25 @@ func TestDroppedAndDeadLetters(t *testing.T) {
 		equal(t, msgfluxtest.Dropped[pong](h), nil)
 	})
 }
+
+// garbled is encoded as something that it cannot be decoded from.
+type garbled struct{ A, B int }
+
+func (garbled) MarshalJSON() ([]byte, error) { return []byte(`{"A":1,"B":"two"}`), nil }
+
+func TestLossesThatDoNotDecodeCanBeExpected(t *testing.T) {
+	h := msgfluxtest.New(t)
+	check(t, msgflux.Register(h.Bus, "durable", msgflux.AtLeastOnce, ignore[garbled]))
+	check(t, msgflux.Register(h.Bus, "memory", msgflux.AtMostOnce, ignore[garbled]))
+	h.Start()
+	h.Publish(garbled{1, 2})
+	h.RunUntilIdle()
+
+	dead, drops := msgfluxtest.DeadLetters[garbled](h), msgfluxtest.Dropped[garbled](h)
+	if len(dead) != 1 || dead[0].Message != (garbled{}) || dead[0].Error == "" {
+		t.Errorf("got the dead letters %+v, want one with an error and a zero Message", dead)
+	}
+	if len(drops) != 1 || drops[0].Message != (garbled{}) || drops[0].Err == nil {
+		t.Errorf("got the drops %+v, want one with an error and a zero Message", drops)
+	}
+}
