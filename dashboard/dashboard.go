@@ -35,7 +35,12 @@ func WithActions() Option {
 // several are applied in order. A payload that cannot be read is withheld
 // instead, since no hook could tell what is in it. Ids, keys and error texts are
 // also shown in lists, which do not pass through the hook.
+//
+// A nil redact clears every payload and all headers.
 func WithRedaction(redact func(r *http.Request, msg *admin.Message)) Option {
+	if redact == nil {
+		redact = func(_ *http.Request, msg *admin.Message) { msg.Payload, msg.Headers = nil, nil }
+	}
 	return func(h *handler) { h.redactors = append(h.redactors, redact) }
 }
 

@@ -186,6 +186,13 @@ func TestRedaction(t *testing.T) {
 	}
 }
 
+func TestANilRedactionHidesEverything(t *testing.T) {
+	s := newSite(t, dashboard.WithRedaction(nil))
+	if body := s.want("GET", "page=message&id=m1", http.StatusOK, "billing"); regexp.MustCompile(`"4242|t0ps3cret`).MatchString(html.UnescapeString(body)) {
+		t.Errorf("the page shows a secret:\n%s", body)
+	}
+}
+
 func TestAwkwardPayloadsAreShown(t *testing.T) {
 	s := newSite(t)
 	corrupt := seed.Message("corrupt", "Order", "", "\x00\xffabc")

@@ -102,7 +102,9 @@ func link(pairs ...string) string { return amend(nil, pairs...) }
 func amend(base url.Values, pairs ...string) string {
 	query := url.Values{}
 	for name := range base {
-		pairs = append([]string{name, base.Get(name)}, pairs...)
+		if value := base.Get(name); value != "" {
+			query.Set(name, value)
+		}
 	}
 	for i := 0; i+1 < len(pairs); i += 2 {
 		if query.Del(pairs[i]); pairs[i+1] != "" {
