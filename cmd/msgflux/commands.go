@@ -51,7 +51,8 @@ Example: msgflux dead groups --since 2h` + timeHelp,
 }, {
 	name: "dead replay", summary: "Deliver dead letters again",
 	details: `Each goes, under its own id, only to the consumer that gave it up. It needs a
-filter or --all. Example: msgflux dead replay --consumer billing` + timeHelp,
+filter or --all, but no confirmation: --yes is accepted and changes nothing.
+Example: msgflux dead replay --consumer billing` + timeHelp,
 	flags: filterFlags + " all yes", run: (*invocation).deadReplay,
 }, {
 	name: "dead discard", summary: "Give up dead letters for good",

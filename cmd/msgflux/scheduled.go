@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/msgflux-go/msgflux/admin"
@@ -45,8 +46,12 @@ func (in *invocation) scheduledCancel(ctx context.Context) error {
 		return err
 	}
 	if !in.yes {
-		if _, _, err := in.client.Find(ctx, admin.Query{ID: id}); err != nil {
+		msgs, _, err := in.client.Find(ctx, admin.Query{ID: id})
+		if err != nil {
 			return err
+		}
+		if msgs[0].ScheduledFor.IsZero() {
+			return fmt.Errorf("%w: message %q is not a waiting schedule", admin.ErrNotFound, id)
 		}
 		return unconfirmed("this would cancel %q for good", id)
 	}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -124,8 +123,11 @@ func (t target) open(ctx context.Context, migrate bool) (closingStore, error) {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	st, err := open(ctx, migrate)
-	if _, failed := errors.AsType[*pgconn.ConnectError](err); failed || t.dialect == postgres && errors.Is(err, context.DeadlineExceeded) {
+	if _, failed := errors.AsType[*pgconn.ConnectError](err); failed {
 		return nil, fmt.Errorf("cannot connect to %s: %s", t.name, connectFailure(err))
+	}
+	if errors.Is(err, context.DeadlineExceeded) {
+		return nil, fmt.Errorf("timed out opening %s: %w", t.name, err)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot open %s: %w", t.name, err)
@@ -151,9 +153,6 @@ func (t target) openPostgres(ctx context.Context, migrate bool) (closingStore, e
 func (t target) openSQLite(ctx context.Context, migrate bool) (closingStore, error) {
 	if migrate {
 		return sqlitestore.Open(ctx, t.address)
-	}
-	if _, err := os.Stat(t.address); errors.Is(err, fs.ErrNotExist) {
-		return nil, errors.New(`it does not exist; check the path, or create it with "msgflux migrate"`)
 	}
 	return sqlitestore.Open(ctx, t.address, sqlitestore.WithoutAutoMigrate())
 }
