@@ -128,6 +128,9 @@ func decode(status store.MessageStatus) Message {
 	if err != nil {
 		payload, msg.PayloadErr = stored.Payload, err
 	}
-	msg.Payload = bytes.Clone(payload) // a memory store hands out its own copy
+	if err != nil || stored.Encoding == codec.Plain {
+		payload = bytes.Clone(payload) // memstore returns the bytes that it keeps
+	}
+	msg.Payload = payload
 	return msg
 }
