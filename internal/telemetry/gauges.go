@@ -7,6 +7,7 @@ import (
 	"go.opentelemetry.io/otel/metric"
 	semconv "go.opentelemetry.io/otel/semconv/v1.45.0"
 
+	"github.com/msgflux-go/msgflux/internal/human"
 	"github.com/msgflux-go/msgflux/store"
 )
 
@@ -51,7 +52,7 @@ func (t *Telemetry) Observe(local func() []Load, stored func(context.Context) []
 			}
 		}
 		for _, c := range stored(ctx) {
-			o.ObserveInt64(backlog, c.Pending+c.Blocked+c.Failed, of(c.Name))
+			o.ObserveInt64(backlog, human.Backlog(c), of(c.Name))
 			o.ObserveInt64(dead, c.Dead, of(c.Name))
 			o.ObserveFloat64(age, c.OldestDue.Seconds(), of(c.Name))
 		}
