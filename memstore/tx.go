@@ -17,6 +17,9 @@ var errTxEnded = fmt.Errorf("memstore: the transaction has been committed or rol
 //
 // Its writes wait in a buffer until [Tx.Commit]. It locks nothing, so where a
 // database would make a rival wait, here the rival goes ahead and Commit fails.
+//
+// The store keeps a few bytes for good about each transaction that got a receipt
+// and did not commit, since its fate may be asked for at any time.
 type Tx struct {
 	store *Store
 	id    int64
