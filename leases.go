@@ -2,6 +2,7 @@ package msgflux
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -25,6 +26,11 @@ type lease struct {
 // expired reports whether the lease may have lapsed. The store started its time
 // after this process asked for it, so the answer errs on the safe side.
 func (l *lease) expired(now time.Time) bool { return !now.Before(*l.grant.expires.Load()) }
+
+// leaseLost reports whether another process may have the durable job by now.
+func (j *job) leaseLost() bool {
+	return j.lease.expired(time.Now()) || errors.Is(j.ctx.interruption(), ErrLeaseLost)
+}
 
 // grant is the leases that one request took for one consumer. They are renewed,
 // and expire, together.

@@ -130,7 +130,7 @@ func (o *outcomes) nextTrial() {
 		out := store.Outcome{Lease: j.lease.Lease, Action: store.Release, Counts: j.lease.counts}
 		// One that can no longer run goes back at once: a trial each would keep the
 		// others waiting for a write each.
-		if !j.lease.expired(time.Now()) && j.ctx.interruption() == nil {
+		if !j.leaseLost() {
 			o.onTrial, out.Action = j, store.Keep
 			out.Counts.Attempts++
 			out.Counts.Failures++
