@@ -37,6 +37,9 @@ const (
 	DroppedFailed     DropReason = "failed"     // its handler failed for good
 	DroppedSuperseded DropReason = "superseded" // a newer one replaced it, under [LatestOnly]
 	DroppedAtShutdown DropReason = "shutdown"   // the bus stopped first
+	// DroppedUnproven is for a publish [InTx] whose fate was learnt over an hour
+	// later. It seems to be rolled back, but the store may have forgotten a commit.
+	DroppedUnproven DropReason = "unproven"
 )
 
 // loss is a drop that has yet to be reported.
@@ -50,12 +53,14 @@ type loss struct {
 type dropReporter struct {
 	log        *slog.Logger
 	observer   probe.Observer // nil outside msgfluxtest
-	fullLog    rate.Sometimes // a full channel can lose thousands a second
 	atShutdown atomic.Int64
+	// These losses can come in thousands.
+	fullLog, unprovenLog rate.Sometimes
 }
 
 func newDropReporter(log *slog.Logger, observer probe.Observer) *dropReporter {
-	return &dropReporter{log: log, observer: observer, fullLog: rate.Sometimes{Interval: 10 * time.Second}}
+	const logEvery = 10 * time.Second
+	return &dropReporter{log: log, observer: observer, fullLog: rate.Sometimes{Interval: logEvery}, unprovenLog: rate.Sometimes{Interval: logEvery}}
 }
 
 func (d *dropReporter) report(losses ...loss) {
@@ -67,6 +72,8 @@ func (d *dropReporter) report(losses ...loss) {
 			d.log.Error("msgflux: dropped a message whose handler failed", l.result.logArgs(j)...)
 		case DroppedFull:
 			d.fullLog.Do(func() { d.log.Warn("msgflux: a full channel is dropping messages", j.logArgs()...) })
+		case DroppedUnproven:
+			d.unprovenLog.Do(func() { d.log.Warn("msgflux: dropping messages whose transactions may have committed", j.logArgs()...) })
 		case DroppedAtShutdown:
 			d.atShutdown.Add(1)
 		}

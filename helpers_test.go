@@ -244,7 +244,7 @@ func contains(t testing.TB, text, part string) {
 	}
 }
 
-// faulty passes a store's required methods through a hook, which gets the
+// faulty passes a store's required methods, and Fates, through a hook, which gets the
 // method's name and the call to make. It has no fast path.
 type faulty struct {
 	store.Store
@@ -310,8 +310,17 @@ func (f *faulty) Purge(ctx context.Context, req store.PurgeRequest) (store.Purge
 
 func (f *faulty) Capabilities() store.Capabilities {
 	caps := f.Store.Capabilities()
-	caps.Leaser = nil
+	caps.Leaser, caps.Transactions = nil, faultyFates{caps.Transactions, f}
 	return caps
+}
+
+type faultyFates struct {
+	store.Transactions
+	faulty *faulty
+}
+
+func (f faultyFates) Fates(ctx context.Context, receipts []store.Receipt) ([]store.Fate, error) {
+	return through(ctx, f.faulty, "Fates", f.Transactions.Fates, receipts)
 }
 
 func faultyRig(t *testing.T, opts ...msgflux.Option) (*rig, *faulty) {

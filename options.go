@@ -173,9 +173,7 @@ func WithMaxBufferedMessages(n int) Option {
 
 // WithPurge removes, every interval and soon after Start, the finished messages
 // that were published more than olderThan ago. Their ids can then be used again.
-// The defaults are four hours and one hour. Keep olderThan above any outage of the
-// store: a purge also takes the proof that a publish [InTx] committed, which its
-// at-most-once consumers wait for.
+// The defaults are four hours and one hour.
 func WithPurge(olderThan, interval time.Duration) Option {
 	return busOption(func(c *config) error {
 		return cmp.Or(

@@ -88,10 +88,9 @@ func WithHeader(name, value string) PublishOption {
 //
 // Publishing an id that the store still holds (see [WithPurge]) delivers nothing
 // again and returns nil, which makes a publish safe to repeat; if it is held for
-// another type or by a cancelled schedule, the error is [ErrDuplicate].
-// With no at-least-once consumer the
-// id only names the message. Scheduling an id that is waiting or cancelled
-// replaces that schedule.
+// another type or by a cancelled schedule, the error is [ErrDuplicate]. With no
+// at-least-once consumer the id only names the message. Scheduling an id that is
+// waiting or cancelled replaces that schedule.
 func WithID(id string) PublishOption {
 	return publishOption(func(c *publishConfig) error {
 		if err := text.CheckID(id); err != nil {

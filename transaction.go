@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
-	"time"
 
 	"github.com/msgflux-go/msgflux/store"
 )
@@ -36,7 +35,7 @@ func CompleteInTx(ctx context.Context, tx store.Tx) error {
 	}
 
 	j.lease.inTx.Store(true)
-	if !j.calling.Load() || j.lease.expired(time.Now()) || errors.Is(j.ctx.interruption(), ErrLeaseLost) {
+	if !j.calling.Load() || j.leaseLost() {
 		return ErrLeaseLost
 	}
 	counts := store.Counts{Attempts: int(j.attempts.Load()), Failures: j.lease.counts.Failures}
@@ -77,7 +76,7 @@ func (pub *publisher) sendInTx(ctx context.Context, p *publication) error {
 		return err
 	}
 
-	res, receipt, err := writer.Insert(ctx, store.InsertRequest{Messages: p.msgs})
+	res, receipt, err := writer.Insert(ctx, store.InsertRequest{Messages: p.msgs, KeepReceipt: p.hasMemoryCopies()})
 	fresh := false
 	if err != nil {
 		err = fmt.Errorf("msgflux: store the message in the transaction: %w", err)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/msgflux-go/msgflux"
 	"github.com/msgflux-go/msgflux/memstore"
+	"github.com/msgflux-go/msgflux/store"
 )
 
 func (r *rig) begin() *memstore.Tx { return r.store.(*memstore.Store).Begin() }
@@ -75,6 +76,32 @@ func TestShutdownSettlesWatchedTransactions(t *testing.T) {
 		ok(t, r.stopWithin(time.Second))
 		got.want(t, 1)
 		contains(t, r.lost(msgflux.AtMostOnce), "transaction")
+	})
+}
+
+func TestRollbackThatMayBeAForgottenCommitIsReported(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, st := faultyRig(t)
+		got := r.collect("c", msgflux.AtMostOnce)
+		r.start()
+		mem := st.Store.(*memstore.Store)
+		early, late, kept := mem.Begin(), mem.Begin(), mem.Begin()
+		r.send(ping{1}, msgflux.InTx(early))
+		r.send(ping{2}, msgflux.InTx(late))
+		r.send(ping{3}, msgflux.InTx(kept))
+		ok(t, early.Rollback())
+		pass(time.Second)
+
+		st.fail("Fates")
+		ok(t, late.Rollback())
+		ok(t, kept.Commit())
+		pass(store.ReceiptLife)
+		st.set(nil)
+		pass(time.Minute)
+		got.want(t, 3)
+		equal(t, "drops", r.drops.count(), 1)
+		equal(t, "the reason", r.drops.all()[0].Reason, msgflux.DroppedUnproven)
+		contains(t, string(r.drops.all()[0].Payload), ":2}")
 	})
 }
 

@@ -123,6 +123,8 @@ func (w *txWatcher) look(ctx context.Context) error {
 				w.publisher.announce(p)
 				w.publisher.memory.enqueue(p.msgs, p.types, nil)
 			}
+		} else if p := entry.copies; p != nil && time.Since(p.began) > store.ReceiptLife {
+			w.publisher.memory.drops.reportAll(p.msgs, p.types, DroppedUnproven, nil)
 		}
 		w.forget(entry)
 	}

@@ -42,7 +42,7 @@ const purgeMarksSQL = `
 	WITH gone AS (
 		DELETE FROM {schema}.tx_marks WHERE id = ANY (ARRAY(
 			SELECT id FROM (SELECT id, at FROM {schema}.tx_marks ORDER BY id LIMIT $1::int FOR UPDATE SKIP LOCKED) oldest
-			WHERE at <= {now} - greatest($2::bigint * {us}, interval '1 hour')))
+			WHERE at <= {now} - $2::bigint * {us}))
 		RETURNING 1
 	)
 	SELECT count(*) FROM gone`
@@ -63,7 +63,7 @@ func (s *Store) Purge(ctx context.Context, req store.PurgeRequest) (res store.Pu
 	var cancelled, marks int
 	t = s.begin(relaxed)
 	into(t.add(purgeCancelledSQL, req.Limit-res.Removed, age), &cancelled)
-	into(t.add(purgeMarksSQL, req.Limit, age), &marks)
+	into(t.add(purgeMarksSQL, req.Limit, max(age, micros(store.ReceiptLife))), &marks)
 	t.add(purgeProcessesSQL)
 	err = t.commit(ctx, s.pool, "purge")
 	res.Removed += cancelled

@@ -3,10 +3,8 @@ package pgstore
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
-	"strconv"
-	"strings"
+	"slices"
 
 	"github.com/msgflux-go/msgflux/store"
 )
@@ -88,55 +86,20 @@ func (w txWriter) insert(ctx context.Context, req store.InsertRequest, guard boo
 	return res.InsertResult, in.xid, err
 }
 
-const markSQL = `INSERT INTO {schema}.tx_marks (xid, at) VALUES (pg_current_xact_id(), {now}) RETURNING xid::text, id`
-
-// Insert gives a receipt of the transaction's id and a row that exists only if
-// this very insert committed: "xid seq id" for a message, "xid mark " otherwise.
 func (w txWriter) Insert(ctx context.Context, req store.InsertRequest) (store.InsertResult, store.Receipt, error) {
 	// An id that the bus has just made cannot be taken.
 	res, xid, err := w.insert(ctx, req, hasChosenID(req.Messages))
 	if err != nil {
 		return res, "", err
 	}
-	for i, placed := range res.Placements {
-		if placed.Status == store.Stored {
-			return res, store.Receipt(fmt.Sprintf("%s %d %s", xid, placed.Seq, req.Messages[i].ID)), nil
-		}
+	r := receipt{xid: xid}
+	if i := slices.IndexFunc(res.Placements, func(p store.Placement) bool { return p.Status == store.Stored }); i >= 0 {
+		r.seq, r.id = res.Placements[i].Seq, req.Messages[i].ID
 	}
-	var mark int64
-	err = w.query(ctx, markSQL, nil, &xid, &mark)
-	return res, store.Receipt(fmt.Sprintf("%s %d ", xid, mark)), wrap("insert", err)
-}
-
-// fatesSQL decides in one snapshot whether a transaction has ended and whether
-// its row exists.
-const fatesSQL = `
-	SELECT r.n, EXISTS (SELECT FROM {schema}.messages m WHERE m.seq = r.number AND m.id || '' = r.id OFFSET 0)
-		OR r.id = '' AND EXISTS (SELECT FROM {schema}.tx_marks k WHERE k.id = r.number AND k.xid = r.xid::xid8 OFFSET 0)
-	FROM unnest($1::text[], $2::bigint[], $3::text[]) WITH ORDINALITY r(xid, number, id, n)
-	WHERE pg_visible_in_snapshot(r.xid::xid8, (SELECT pg_current_snapshot()))`
-
-func (s transactions) Fates(ctx context.Context, receipts []store.Receipt) ([]store.Fate, error) {
-	xids, numbers, ids := make([]string, len(receipts)), make([]int64, len(receipts)), make([]string, len(receipts))
-	for i, receipt := range receipts {
-		var rest, number string
-		var err error
-		xids[i], rest, _ = strings.Cut(string(receipt), " ")
-		number, ids[i], _ = strings.Cut(rest, " ")
-		if numbers[i], err = strconv.ParseInt(number, 10, 64); err != nil {
-			return nil, fmt.Errorf("pgstore: %w: %q is not one of its receipts", store.ErrRejected, receipt)
-		}
+	if r.seq == 0 || req.KeepReceipt {
+		err = w.query(ctx, markSQL, nil, &r.xid, &r.mark)
 	}
-	fates := make([]store.Fate, len(receipts))
-	var n int
-	var exists bool
-	t := s.begin(relaxed)
-	each(t.add(fatesSQL, xids, numbers, ids), []any{&n, &exists}, func() {
-		if fates[n-1] = store.RolledBack; exists {
-			fates[n-1] = store.Committed
-		}
-	})
-	return fates, t.commit(ctx, s.own, "watch transactions")
+	return res, r.encode(), wrap("insert", err)
 }
 
 func (w txWriter) Schedule(ctx context.Context, req store.ScheduleRequest) (store.Placement, error) {

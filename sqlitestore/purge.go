@@ -2,21 +2,15 @@ package sqlitestore
 
 import (
 	"context"
-	"time"
 
 	"github.com/ncruces/go-sqlite3"
 
 	"github.com/msgflux-go/msgflux/store"
 )
 
-const (
-	// purgeScan bounds the rows that one call looks at, and so the time for which
-	// it holds the lock.
-	purgeScan = 10_000
-	// receiptLife is how long Fates remembers a commit. The bus asks within
-	// milliseconds.
-	receiptLife = time.Hour
-)
+// purgeScan bounds the rows that one call looks at, and so the time for which it
+// holds the lock.
+const purgeScan = 10_000
 
 const (
 	selectOldest = `
@@ -45,7 +39,7 @@ func (s *Store) Purge(ctx context.Context, req store.PurgeRequest) (store.PurgeR
 			res.Removed += purgeCancelled(s, s.after(-req.OlderThan), req.Limit-res.Removed)
 			res.More = res.Removed > 0 && res.Removed == req.Limit
 		}
-		if s.exec(deleteReceipts, s.after(-receiptLife), purgeScan) == purgeScan {
+		if s.exec(deleteReceipts, s.after(-store.ReceiptLife), purgeScan) == purgeScan {
 			res.More = true
 		}
 		s.exec(`DELETE FROM msgflux_announcements WHERE until <= ?`, s.now)

@@ -1,8 +1,10 @@
 // Package store is the contract between a msgflux bus and its database.
 //
 // A [Store] has six required methods. Everything else is an optional
-// capability, handed out by [Store.Capabilities]. Package storetest checks
-// every rule stated here, and package memstore is the reference to read.
+// capability, handed out by [Store.Capabilities]. Package memstore is the
+// reference to read. Package storetest checks the rules stated here, except
+// those that a test cannot see: durability, the connection that Renew needs,
+// and speed under a large backlog.
 //
 // # Rules for every method
 //
@@ -140,6 +142,9 @@ type SubscribeResult struct {
 type InsertRequest struct {
 	// Messages is not empty, and no two have the same ID.
 	Messages []Message
+	// KeepReceipt is set only for [TxWriter.Insert], when copies in memory wait for
+	// the commit. See [Transactions.Fates].
+	KeepReceipt bool
 }
 
 // InsertResult is the answer of [Store.Insert].

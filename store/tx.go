@@ -1,6 +1,13 @@
 package store
 
-import "context"
+import (
+	"context"
+	"time"
+)
+
+// ReceiptLife is how long a store must be able to tell the fate of an insert made
+// with KeepReceipt, however short the retention of messages is.
+const ReceiptLife = time.Hour
 
 // Tx is a transaction of the application's, wrapped by the store that can write
 // through it. Each store has its own way to make one, such as pgstore's Tx.
@@ -19,8 +26,12 @@ type Transactions interface {
 	// Fates tells what became of earlier inserts, one entry for each receipt. It
 	// never waits for a transaction to end, and does not use the application's
 	// connections. The bus calls it every few milliseconds while any is
-	// [Undecided], and may ask again about one that is decided. An insert that has
-	// since been purged may be reported as [RolledBack].
+	// [Undecided], and may ask again about one that is decided.
+	//
+	// An insert that has since been purged may be reported as [RolledBack]. One made
+	// with KeepReceipt may not, until its fate has been reported once or
+	// [ReceiptLife] has passed: an outage can keep the bus from asking for longer
+	// than messages are kept.
 	Fates(ctx context.Context, receipts []Receipt) ([]Fate, error)
 }
 

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/msgflux-go/msgflux/store"
 )
 
 // sample is the state of things between two rounds.
@@ -85,6 +87,14 @@ const standingRows = 50
 
 // checkPurged waits for retention to run out on the last messages.
 func (f *fleet) checkPurged(ctx context.Context, out io.Writer) error {
+	// The proofs of commit that a fault left behind have a retention of an hour.
+	if err := f.inspect(ctx, func(conn *pgx.Conn) error {
+		aged, err := conn.Exec(ctx, `UPDATE msgflux.tx_marks SET at = at - $1::interval`, store.ReceiptLife)
+		fmt.Fprintf(out, "%d proofs of commit are left, and made an hour older.\n", aged.RowsAffected())
+		return err
+	}); err != nil {
+		return err
+	}
 	return await(ctx, retention+time.Minute, func(ctx context.Context) error {
 		s, err := f.sample(ctx)
 		if err != nil {

@@ -14,8 +14,8 @@ import (
 )
 
 const (
-	// retention outlasts an outage and the recovery from it, as WithPurge asks.
-	retention = 20 * time.Second
+	// retention is shorter than an outage, so that a purge can overtake a replica.
+	retention = 5 * time.Second
 	lease     = 2 * time.Second
 	stopLimit = 20 * time.Second
 )

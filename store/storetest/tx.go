@@ -83,6 +83,21 @@ var transactionRules = []rule{
 		}
 	}},
 
+	{"KeptReceipt", "With KeepReceipt, a commit that has yet to be reported is still known after its message is purged.", func(p *probe) {
+		p.subscribe(billing)
+		var receipts []store.Receipt
+		for _, end := range []func(*openTx){(*openTx).rollback, (*openTx).commit} {
+			tx := p.begin()
+			_, receipt, err := tx.Insert(p.ctx, store.InsertRequest{Messages: []store.Message{msg("m")}, KeepReceipt: true})
+			p.noError("TxWriter.Insert", err)
+			receipts = append(receipts, receipt)
+			end(tx)
+		}
+		p.complete(p.take(billing, "m")...)
+		p.purge(1)
+		p.awaitFates(receipts, store.RolledBack, store.Committed)
+	}},
+
 	{"Savepoint", "An insert that was rolled back to a savepoint is never delivered and ends as RolledBack. The rest commits.", func(p *probe) {
 		p.subscribe(billing)
 		tx := p.begin()

@@ -1,0 +1,91 @@
+package pgstore
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/msgflux-go/msgflux/store"
+)
+
+// receipt names a transaction, and rows that exist only if one insert in it
+// committed. The transaction's status would not do: the insert may have been
+// rolled back to a savepoint, and a crash can give the id to another transaction.
+type receipt struct {
+	xid string
+	// A message that the insert stored, if any. It is proof until it is purged.
+	seq int64
+	id  string
+	// mark is a row of tx_marks, if there is no such message or it will not do.
+	mark int64
+}
+
+const markSQL = `INSERT INTO {schema}.tx_marks (xid, at) VALUES (pg_current_xact_id(), {now}) RETURNING xid::text, id`
+
+func (r receipt) encode() store.Receipt {
+	return store.Receipt(fmt.Sprintf("%s %d %d %s", r.xid, r.mark, r.seq, r.id))
+}
+
+func parseReceipt(text store.Receipt) (receipt, error) {
+	if fields := strings.SplitN(string(text), " ", 4); len(fields) == 4 {
+		mark, markErr := strconv.ParseInt(fields[1], 10, 64)
+		seq, seqErr := strconv.ParseInt(fields[2], 10, 64)
+		if markErr == nil && seqErr == nil {
+			return receipt{xid: fields[0], mark: mark, seq: seq, id: fields[3]}, nil
+		}
+	}
+	return receipt{}, fmt.Errorf("pgstore: %w: %q is not one of its receipts", store.ErrRejected, text)
+}
+
+// fatesSQL decides in one snapshot whether a transaction has ended and whether
+// its rows exist.
+const fatesSQL = `
+	SELECT r.n, EXISTS (SELECT FROM {schema}.messages m WHERE m.seq = r.seq AND m.id || '' = r.id OFFSET 0)
+		OR EXISTS (SELECT FROM {schema}.tx_marks k WHERE k.id = r.mark AND k.xid = r.xid::xid8 OFFSET 0)
+	FROM unnest($1::text[], $2::bigint[], $3::text[], $4::bigint[]) WITH ORDINALITY r(xid, seq, id, mark, n)
+	WHERE pg_visible_in_snapshot(r.xid::xid8, (SELECT pg_current_snapshot()))`
+
+func (s transactions) Fates(ctx context.Context, texts []store.Receipt) (fates []store.Fate, err error) {
+	receipts := make([]receipt, len(texts))
+	for i, text := range texts {
+		if receipts[i], err = parseReceipt(text); err != nil {
+			return nil, err
+		}
+	}
+	fates = make([]store.Fate, len(receipts))
+	var spent []int64
+	var n int
+	var exists bool
+	t := s.begin(relaxed)
+	q := t.add(fatesSQL,
+		column(receipts, func(r receipt) string { return r.xid }), column(receipts, func(r receipt) int64 { return r.seq }),
+		column(receipts, func(r receipt) string { return r.id }), column(receipts, func(r receipt) int64 { return r.mark }))
+	each(q, []any{&n, &exists}, func() {
+		if fates[n-1] = store.RolledBack; exists {
+			fates[n-1] = store.Committed
+			if r := receipts[n-1]; r.seq != 0 && r.mark != 0 {
+				spent = append(spent, r.mark)
+			}
+		}
+	})
+	if err := t.commit(ctx, s.own, "watch transactions"); err != nil {
+		return nil, err
+	}
+	s.dropMarks(ctx, spent)
+	return fates, nil
+}
+
+const dropMarksSQL = `
+	DELETE FROM {schema}.tx_marks WHERE id = ANY (ARRAY(
+		SELECT id FROM {schema}.tx_marks WHERE id = ANY ($1::bigint[]) FOR UPDATE SKIP LOCKED))`
+
+// dropMarks removes marks whose messages are proof enough from now on. It must
+// follow the answer, whose reply could be lost. If it fails, a purge takes them.
+func (s transactions) dropMarks(ctx context.Context, marks []int64) {
+	if len(marks) > 0 {
+		t := s.begin(relaxed)
+		t.add(dropMarksSQL, marks)
+		_ = t.commit(ctx, s.own, "drop marks")
+	}
+}
