@@ -10,6 +10,7 @@ import (
 	"net/url"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/jackc/pgx/v5/pgconn"
@@ -90,7 +91,8 @@ func (l location) open(ctx context.Context) (database, error) {
 	if err != nil {
 		return database{}, err
 	}
-	db, err := sql.Open("pgx", l.URL)
+	// Open mends describe_exec for the store alone, and the tests' own queries must be right too.
+	db, err := sql.Open("pgx", strings.Replace(l.URL, "=describe_exec", "=cache_describe", 1))
 	if err != nil {
 		return database{}, errors.Join(err, st.Close())
 	}

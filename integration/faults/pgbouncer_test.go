@@ -18,6 +18,7 @@ import (
 
 	"github.com/msgflux-go/msgflux"
 	"github.com/msgflux-go/msgflux/internal/ledger"
+	"github.com/msgflux-go/msgflux/store"
 )
 
 // Fewer server connections than clients makes every client move between them.
@@ -74,7 +75,8 @@ func startPgBouncer(r *rig) string {
 
 func TestPgBouncerInTransactionMode(t *testing.T) {
 	t.Parallel()
-	for _, mode := range []string{"cache_describe", "exec", "simple_protocol"} {
+	// describe_exec works only because Open replaces it.
+	for _, mode := range []string{"cache_describe", "describe_exec", "exec", "simple_protocol"} {
 		t.Run(mode, func(t *testing.T) {
 			t.Parallel()
 			direct := newRig(t, newPostgres(t))
@@ -113,6 +115,26 @@ func TestPgBouncerInTransactionMode(t *testing.T) {
 					t.Errorf("%s logged: %s", e.Who, e.Text)
 				}
 			}
+			insertSingly(t, s.store)
 		})
+	}
+}
+
+// One message for one consumer, with no chosen id, is written by a bare statement,
+// which describe_exec would prepare on one server connection and run on another.
+func insertSingly(t *testing.T, st store.Store) {
+	t.Helper()
+	_, err := st.Subscribe(t.Context(), store.SubscribeRequest{Add: []store.Subscription{{Consumer: "single", Type: "single"}}})
+	check(t, err)
+	const n = 10
+	for i := range n {
+		_, err := st.Insert(t.Context(), store.InsertRequest{Messages: []store.Message{{ID: fmt.Sprint("single ", i), Type: "single"}}})
+		check(t, err)
+	}
+	want := store.Want{Consumer: "single", Types: []string{"single"}, Limit: 2 * n, MaxBytes: 1 << 20}
+	res, err := st.Claim(t.Context(), store.ClaimRequest{Token: 1, Duration: time.Hour, Wants: []store.Want{want}})
+	check(t, err)
+	if len(res.Deliveries) != n {
+		t.Errorf("%d of %d messages inserted singly were stored", len(res.Deliveries), n)
 	}
 }
