@@ -92,6 +92,9 @@ var brokenStores = []struct {
 	{"EarlyDelivery", "Scheduler/NotEarly", func(s *altered) {
 		s.caps.Scheduler = zoneBlind{s.caps.Scheduler}
 	}},
+	{"PromotesAhead", "Scheduler/NotEarly", func(s *altered) {
+		s.caps.Scheduler = hastyScheduler{s.caps.Scheduler}
+	}},
 	{"CancelRacesPromote", "Scheduler/CancelRacesPromote", func(s *altered) {
 		s.caps.Scheduler = racyCancel{s.caps.Scheduler, s.caps.Admin}
 	}},
@@ -115,6 +118,21 @@ var brokenStores = []struct {
 	}},
 	{"DefineForgetsTheMark", "Periodic/Define", func(s *altered) {
 		s.caps.Periodic = forgetfulPeriodic{s.caps.Periodic}
+	}},
+	{"ReturnsOnlyTheAdded", "Subscribe/ReturnsAll", func(s *altered) {
+		s.subscribe = func(ctx context.Context, req store.SubscribeRequest) (store.SubscribeResult, error) {
+			_, err := s.Store.Subscribe(ctx, req)
+			return store.SubscribeResult{All: req.Add}, err
+		}
+	}},
+	{"ListenHidesItsEnd", "Wakeups/ListenStartsAndEnds", func(s *altered) {
+		s.caps.Wakeups = quietListener{s.caps.Wakeups}
+	}},
+	{"NeverPauses", "Admin/Pause", func(s *altered) {
+		s.caps.Admin = neverPauses{s.caps.Admin}
+	}},
+	{"ReplayDiscards", "DeadLetters/Replay", func(s *altered) {
+		s.caps.Admin = discardingReplay{s.caps.Admin}
 	}},
 }
 
@@ -185,6 +203,14 @@ type zoneBlind struct{ store.Scheduler }
 func (s zoneBlind) Schedule(ctx context.Context, req store.ScheduleRequest) (store.Placement, error) {
 	_, offset := req.At.Zone()
 	req.At = req.At.Add(time.Duration(offset) * time.Second)
+	return s.Scheduler.Schedule(ctx, req)
+}
+
+// hastyScheduler makes every schedule due five minutes early.
+type hastyScheduler struct{ store.Scheduler }
+
+func (s hastyScheduler) Schedule(ctx context.Context, req store.ScheduleRequest) (store.Placement, error) {
+	req.At = req.At.Add(-5 * time.Minute)
 	return s.Scheduler.Schedule(ctx, req)
 }
 
@@ -275,4 +301,25 @@ func (p forgetfulPeriodic) Define(ctx context.Context, req store.DefineRequest) 
 	_, err := p.Periodic.Define(ctx, store.DefineRequest{Name: req.Name})
 	state, err2 := p.Periodic.Define(ctx, req)
 	return state, errors.Join(err, err2)
+}
+
+// quietListener does not say why it stopped listening.
+type quietListener struct{ store.Wakeups }
+
+func (w quietListener) Listen(ctx context.Context, wake func([]string)) error {
+	_ = w.Wakeups.Listen(ctx, wake)
+	return nil
+}
+
+type neverPauses struct{ store.Admin }
+
+func (a neverPauses) SetPaused(ctx context.Context, consumer string, _ bool) (bool, error) {
+	return a.Admin.SetPaused(ctx, consumer, false)
+}
+
+// discardingReplay takes dead letters off the list, and never delivers them.
+type discardingReplay struct{ store.Admin }
+
+func (a discardingReplay) Replay(ctx context.Context, refs []store.DeliveryRef) (int, error) {
+	return a.Discard(ctx, refs)
 }

@@ -9,6 +9,9 @@ import (
 	"github.com/msgflux-go/msgflux/store"
 )
 
+// skew is the most that the store's clock may be ahead of the test's.
+const skew = 10 * time.Second
+
 var schedulerRules = []rule{
 	{"NotEarly", "Promote takes no schedule before its time, and nothing is delivered before it is promoted.", func(p *probe) {
 		s := need(p, p.caps.Scheduler)
@@ -20,6 +23,16 @@ var schedulerRules = []rule{
 		p.nothingFor(billing)
 		p.eventually("a schedule to fall due", func() bool { return call(p, s.Promote, store.PromoteRequest{Limit: 10}).Promoted > 0 })
 		p.take(billing, "soon")
+
+		// No case lasts until the first of these. A slow one may reach the second,
+		// so the time is read after the call.
+		for _, ahead := range []time.Duration{2 * patience, skew + time.Second} {
+			at := fromNow(ahead)
+			p.schedule(s, msg(ahead.String()), at)
+			promoted := call(p, s.Promote, store.PromoteRequest{Limit: 10}).Promoted
+			early := time.Until(at)
+			p.require(promoted == 0 || early <= skew, "a schedule was promoted at least %v early", early)
+		}
 	}},
 
 	{"Promotes", "Promote inserts a due schedule once, intact, with a new Seq, for the subscriptions of that moment.", func(p *probe) {

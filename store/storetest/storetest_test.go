@@ -23,9 +23,15 @@ type altered struct {
 	renew  func(context.Context, store.RenewRequest) (store.FencedResult, error)
 	settle func(context.Context, store.SettleRequest) (store.FencedResult, error)
 	purge  func(context.Context, store.PurgeRequest) (store.PurgeResult, error)
+
+	subscribe func(context.Context, store.SubscribeRequest) (store.SubscribeResult, error)
 }
 
 func (s *altered) Capabilities() store.Capabilities { return s.caps }
+
+func (s *altered) Subscribe(ctx context.Context, req store.SubscribeRequest) (store.SubscribeResult, error) {
+	return s.subscribe(ctx, req)
+}
 
 func (s *altered) Insert(ctx context.Context, req store.InsertRequest) (store.InsertResult, error) {
 	return s.insert(ctx, req)
@@ -51,7 +57,7 @@ func harness(alter func(*altered)) storetest.Harness {
 	return storetest.Harness{
 		New: func(*testing.T) store.Store {
 			m := memstore.New()
-			s := &altered{m, m.Capabilities(), m.Insert, m.Claim, m.Renew, m.Settle, m.Purge}
+			s := &altered{m, m.Capabilities(), m.Insert, m.Claim, m.Renew, m.Settle, m.Purge, m.Subscribe}
 			alter(s)
 			return s
 		},
