@@ -18,14 +18,17 @@ import (
 // insertSQL writes a plan. It reads no table and has no ON CONFLICT, which would
 // probe the index twice for every message; duplicates are found beforehand, or
 // after the rare violation. The arrays are hidden in subqueries so that their
-// lengths do not tempt the server to plan each call anew.
+// lengths do not tempt the server to plan each call anew. A column that is the
+// same for all messages comes as one value, which unnest pads with nulls.
 const insertSQL = `
 	WITH taken AS MATERIALIZED (
 		SELECT ARRAY(SELECT nextval({blocks}) FROM generate_series(1, (SELECT $2::int))) AS blocks
 		WHERE pg_sequence_last_value({routes_version}) = $1::bigint
 	), messages AS (
 		INSERT INTO {schema}.messages (seq, at, published, nonce, encoding, id, type, key, consumers, headers, payload)
-		SELECT blocks[place / 64 + 1] + place % 64, {now}, published, nonce, encoding, id, type, nullif(key, ''), consumers, headers, payload
+		SELECT blocks[place / 64 + 1] + place % 64, {now}, coalesce(published, ($4::bigint[])[1]), coalesce(nonce, ($5::bigint[])[1]),
+			coalesce(encoding, ($6::smallint[])[1]), id, coalesce(type, ($8::text[])[1]), nullif(coalesce(key, ($9::text[])[1]), ''),
+			coalesce(consumers, ($10::bytea[])[1]), CASE cardinality($11::bytea[]) WHEN 1 THEN ($11::bytea[])[1] ELSE headers END, payload
 		FROM taken, (
 			SELECT unnest((SELECT $3::int[])) AS place, unnest((SELECT $4::bigint[])) AS published,
 				unnest((SELECT $5::bigint[])) AS nonce, unnest((SELECT $6::smallint[])) AS encoding,

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"github.com/msgflux-go/msgflux/store"
 )
@@ -115,6 +116,22 @@ var insertRules = []rule{
 			i := slices.Index(ids(msgs), d.Message.ID)
 			p.intact(d.Message, msgs[i])
 			same(p, "the Seq in the lease of "+d.Message.ID, d.Lease.Seq, res.Placements[i].Seq)
+		}
+	}},
+
+	{"FieldsStayApart", "Each message of a batch keeps its own fields, whether they are empty or the same as its neighbours'.", func(p *probe) {
+		p.subscribe(billing)
+		full := msg("full")
+		full.Key, full.Nonce, full.Encoding = "key", 7, 1
+		bare := store.Message{Type: full.Type, PublishedAt: full.PublishedAt.Add(time.Second)}
+		for round, msgs := range [][]store.Message{{full, bare, full}, {bare, full, bare}, {full, full}, {bare, bare}} {
+			for i := range msgs {
+				msgs[i].ID = fmt.Sprint(round, "-", i)
+			}
+			p.put(msgs...)
+			for _, d := range p.take(billing, ids(msgs)...) {
+				p.intact(d.Message, msgs[slices.Index(ids(msgs), d.Message.ID)])
+			}
 		}
 	}},
 
