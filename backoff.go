@@ -20,6 +20,11 @@ const (
 	repeatFor = 10 * time.Second
 )
 
+// writeTimeout allows a large write more time than other calls.
+func writeTimeout(messages, bytes int) time.Duration {
+	return storeTimeout + time.Duration(messages/2000+bytes>>21)*time.Second
+}
+
 // newBackoff returns waits that start at first and double up to limit, each
 // within a fifth of its nominal length.
 func newBackoff(first, limit time.Duration) *backoff.ExponentialBackOff {

@@ -149,7 +149,7 @@ func (b *durableBuffer) gather(commits []*commit) (g group) {
 	if len(g.commits) == 0 {
 		return g
 	}
-	g.timeout = insertTimeout(count, bytes)
+	g.timeout = writeTimeout(count, bytes)
 	g.deadline = g.commits[0].since.Add(b.interval + repeatFor + g.timeout - storeTimeout)
 	if g.msgs = g.commits[0].msgs; len(g.commits) > 1 {
 		g.msgs = make([]store.Message, 0, count)
@@ -304,9 +304,4 @@ func (b *durableBuffer) answer(commits []*commit, placements []store.Placement, 
 		}
 		close(c.done)
 	}
-}
-
-// insertTimeout allows a large insert more time than other calls.
-func insertTimeout(messages, bytes int) time.Duration {
-	return storeTimeout + time.Duration(messages/2000+bytes>>21)*time.Second
 }

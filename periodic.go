@@ -126,7 +126,7 @@ func (t *ticker) fire(ctx context.Context, p *publication, due time.Time) error 
 		return nil
 	}
 	t.announce(res.Waiting)
-	t.publisher.announce(p)
+	t.publisher.tellObserver(p)
 	if len(res.Waiting) == 0 && !p.hasMemoryCopies() {
 		t.log.Warn("msgflux: a periodic message has no consumers", "name", t.name, "type", p.msgs[0].Type)
 	}

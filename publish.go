@@ -168,7 +168,7 @@ func (pub *publisher) conclude(ctx context.Context, p *publication, room reserva
 		pub.memory.unreserve(room.needs)
 		return err
 	}
-	pub.announce(p)
+	pub.tellObserver(p)
 	if !p.hasMemoryCopies() {
 		return nil
 	}
@@ -219,7 +219,7 @@ func (pub *publisher) accepted(p *publication, placements []store.Placement) (bo
 	return true, nil
 }
 
-func (pub *publisher) announce(p *publication) {
+func (pub *publisher) tellObserver(p *publication) {
 	if pub.observer != nil {
 		for _, msg := range p.msgs {
 			pub.observer.Published(msg)

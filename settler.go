@@ -93,7 +93,7 @@ func (s *settler) write(ctx context.Context, batch []settlement) (again []settle
 	}
 	began, clock := time.Now(), s.lastRenewal()
 	var res store.FencedResult
-	err := within(ctx, insertTimeout(len(batch), 0), func(ctx context.Context) (err error) {
+	err := within(ctx, writeTimeout(len(batch), 0), func(ctx context.Context) (err error) {
 		res, err = s.store.Settle(ctx, req)
 		return err
 	})

@@ -15,7 +15,7 @@ const (
 	// A publish that needs several busy channels may never find them all free at
 	// once. After being sent from one to another this often, it may overfill a
 	// channel by one message.
-	patience = 16
+	maxMoves = 16
 
 	// Copies from transactions reserve nothing, and may overfill a channel by
 	// this much.
@@ -151,7 +151,7 @@ func (w *waiter) blocker() *channel {
 			continue
 		}
 		room := c.room()
-		if w.moves >= patience && c != w.on {
+		if w.moves >= maxMoves && c != w.on {
 			room++
 		} else if c.waiters.Len() > 0 && w.element == nil && c.queue.ready() {
 			return c // others were first

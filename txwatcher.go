@@ -120,7 +120,7 @@ func (w *txWatcher) look(ctx context.Context) error {
 		if fates[i] == store.Committed {
 			w.wakeups.announce(entry.waiting)
 			if p := entry.copies; p != nil {
-				w.publisher.announce(p)
+				w.publisher.tellObserver(p)
 				w.publisher.memory.enqueue(p.msgs, p.types, nil)
 			}
 		} else if p := entry.copies; p != nil && time.Since(p.began) > store.ReceiptLife {
