@@ -71,9 +71,10 @@ func drawPanel(svg *bytes.Buffer, o outcome) {
 	fmt.Fprintf(svg, `<text class="caption" y="12">%s<tspan class="note" dx="8">%s; %s is better</tspan></text>`+"\n",
 		html.EscapeString(o.headline), html.EscapeString(string(m)), better)
 
-	// The limit delivers nothing, so it is no library to choose.
+	// The limit delivers nothing, so it is no library to choose, and each peer is
+	// shown at the one tuning that it has in every workload.
 	bars := slices.DeleteFunc(slices.Clone(o.entrants), func(e entrant) bool {
-		return e.label == labelLimit || math.IsNaN(o.median(e.label, m))
+		return slices.Contains([]string{labelLimit, labelFewNotifies, labelLongReads}, e.label) || math.IsNaN(o.median(e.label, m))
 	})
 	var highest float64
 	for _, e := range bars {

@@ -16,6 +16,8 @@ import (
 type tunedRiver struct {
 	// inTx publishes with InsertTx, in a transaction of the application's.
 	inTx bool
+	// fewNotifies makes inserts cheaper, and leaves more to the poll.
+	fewNotifies bool
 }
 
 const (
@@ -31,8 +33,10 @@ func (riverJob) Kind() string { return "message" }
 type riverQueue struct {
 	tunedRiver
 	closers
-	client *river.Client[pgx.Tx]
-	app    *pgxpool.Pool
+	// inserter has the application's pool, so that the workers' client never queues
+	// behind publishers for a connection.
+	inserter *river.Client[pgx.Tx]
+	app      *pgxpool.Pool
 }
 
 func (r tunedRiver) open(ctx context.Context, url string, handlers ...handler) (_ queue, err error) {
@@ -56,28 +60,30 @@ func (r tunedRiver) open(ctx context.Context, url string, handlers ...handler) (
 	if _, err := migrator.Migrate(ctx, rivermigrate.DirectionUp, nil); err != nil {
 		return nil, err
 	}
-	if q.client, err = river.NewClient(driver, riverConfig(handlers)); err != nil {
+	// A client's cooldown also limits how often an insert sends a NOTIFY.
+	inserting := &river.Config{Logger: warnings, FetchCooldown: river.FetchCooldownMin}
+	if r.fewNotifies {
+		inserting.FetchCooldown = river.FetchCooldownDefault
+	}
+	if q.inserter, err = river.NewClient(riverpgxv5.New(q.app), inserting); err != nil || len(handlers) == 0 {
+		return q, err
+	}
+	workers, err := river.NewClient(driver, riverConfig(handlers[0]))
+	if err != nil {
 		return nil, err
 	}
-	if len(handlers) == 0 {
-		return q, nil
-	}
-	q.add(q.client.Stop)
-	return q, q.client.Start(ctx)
+	q.add(workers.Stop)
+	return q, workers.Start(ctx)
 }
 
-func riverConfig(handlers []handler) *river.Config {
-	// The client's cooldown also limits how often an insert sends a NOTIFY.
+func riverConfig(h handler) *river.Config {
 	config := &river.Config{Logger: warnings, FetchCooldown: river.FetchCooldownMin, FetchPollInterval: riverPoll}
-	if len(handlers) == 0 {
-		return config
-	}
 	config.Queues = map[string]river.QueueConfig{river.QueueDefault: {
 		MaxWorkers: riverWorkers, FetchCooldown: river.FetchCooldownMin, FetchPollInterval: riverPoll,
 	}}
 	config.Workers = river.NewWorkers()
 	river.AddWorker(config.Workers, river.WorkFunc(func(_ context.Context, job *river.Job[riverJob]) error {
-		handlers[0](job.Args.ID, time.Now())
+		h(job.Args.ID, time.Now())
 		return nil
 	}))
 	return config
@@ -90,15 +96,15 @@ func (q *riverQueue) publish(ctx context.Context, msgs []message) error {
 		for i, m := range msgs {
 			jobs[i].Args = riverJob(m)
 		}
-		_, err := q.client.InsertManyFast(ctx, jobs)
+		_, err := q.inserter.InsertManyFast(ctx, jobs)
 		return err
 	case q.inTx:
 		return pgx.BeginFunc(ctx, q.app, func(tx pgx.Tx) error {
-			_, err := q.client.InsertTx(ctx, tx, riverJob(msgs[0]), nil)
+			_, err := q.inserter.InsertTx(ctx, tx, riverJob(msgs[0]), nil)
 			return err
 		})
 	default:
-		_, err := q.client.Insert(ctx, riverJob(msgs[0]), nil)
+		_, err := q.inserter.Insert(ctx, riverJob(msgs[0]), nil)
 		return err
 	}
 }

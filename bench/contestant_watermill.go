@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"time"
@@ -14,7 +15,10 @@ import (
 
 // tunedWatermill is Watermill's SQL Pub/Sub set for speed: its default schema,
 // which keeps one offset for a consumer, large reads, quick polls and no Router.
-type tunedWatermill struct{}
+type tunedWatermill struct {
+	// read is the messages in one read, watermillBatch if unset.
+	read int
+}
 
 // goChannel is Watermill's Pub/Sub in memory.
 type goChannel struct{}
@@ -33,7 +37,7 @@ type watermillQueue struct {
 	publisher wm.Publisher
 }
 
-func (tunedWatermill) open(ctx context.Context, url string, handlers ...handler) (_ queue, err error) {
+func (w tunedWatermill) open(ctx context.Context, url string, handlers ...handler) (_ queue, err error) {
 	q := &watermillQueue{}
 	defer q.closeOn(ctx, &err)
 	// The subscriber has a connection beyond the publishers', so as not to queue
@@ -47,7 +51,7 @@ func (tunedWatermill) open(ctx context.Context, url string, handlers ...handler)
 		q.addPool(pool)
 		pools[i] = wmsql.BeginnerFromPgx(pool)
 	}
-	schema := wmsql.DefaultPostgreSQLSchema{SubscribeBatchSize: watermillBatch}
+	schema := wmsql.DefaultPostgreSQLSchema{SubscribeBatchSize: cmp.Or(w.read, watermillBatch)}
 	if q.publisher, err = wmsql.NewPublisher(pools[0], wmsql.PublisherConfig{SchemaAdapter: schema}, watermillLog); err != nil {
 		return nil, err
 	}

@@ -69,12 +69,16 @@ func (l load) timeWave(ctx context.Context, t *trial, publish publishFunc, n int
 	return last.Sub(start), nil
 }
 
+// Calls for each connection before a measurement, and for each publisher in one.
+const settlingCalls, leastCalls = 20, 10
+
 // warmUp sends growing waves until one is long enough to tell the contestant's
 // speed, and returns how many messages fill a measurement at that speed.
 func (l load) warmUp(ctx context.Context, t *trial, publish publishFunc) (int, error) {
 	least, most := l.publishers*max(1, l.batch), tallySlots/t.tally.consumers
-	// The first wave opens connections and prepares statements, so it tells nothing.
-	if _, err := l.timeWave(ctx, t, publish, least); err != nil {
+	// The first wave tells nothing. It uses each connection of the largest pool
+	// often enough for it to be opened and to settle on its plans.
+	if _, err := l.timeWave(ctx, t, publish, max(least, t.scaled(settlingCalls*min(l.publishers, transactionPool)))); err != nil {
 		return 0, err
 	}
 	for n := least; ; n = min(2*n, most) {
@@ -84,7 +88,7 @@ func (l load) warmUp(ctx context.Context, t *trial, publish publishFunc) (int, e
 		}
 		if took >= t.span()/10 || n == most {
 			// A contestant gains speed as it warms, so aim a fifth too high.
-			return min(max(int(1.2*float64(n)*float64(t.span())/float64(took)), least), most), nil
+			return min(max(int(1.2*float64(n)*float64(t.span())/float64(took)), least, t.scaled(leastCalls*l.publishers)), most), nil
 		}
 	}
 }

@@ -49,21 +49,12 @@ func featureWorkloads() []workload {
 		{
 			name: "tx-64", title: "64 concurrent transactions, end to end", metrics: []metric{rate},
 			entrants: []entrant{
-				{label: labelFlux, ground: onPostgres, measure: onWarmPool.on(flux{inTx: true})},
-				{label: labelRiver, peer: true, ground: onPostgres, measure: onWarmPool.on(tunedRiver{inTx: true})},
+				{label: labelFlux, ground: onPostgres, measure: crowd.endToEnd().on(flux{inTx: true})},
+				{label: labelRiver, peer: true, ground: onPostgres, measure: crowd.endToEnd().on(tunedRiver{inTx: true})},
 			},
 			goals: []goal{ratio(rate, labelFlux, labelRiver).atLeast(1)},
 		},
 	}
-}
-
-// onWarmPool first uses each of 64 connections often enough for it to be opened
-// and to settle on its plans. The usual warm-up would be over before that.
-var onWarmPool drive = func(ctx context.Context, t *trial, publish publishFunc) (figures, error) {
-	if _, err := crowd.timeWave(ctx, t, publish, t.scaled(30*transactionPool)); err != nil {
-		return nil, err
-	}
-	return crowd.endToEnd()(ctx, t, publish)
 }
 
 func sqliteWorkload() workload {

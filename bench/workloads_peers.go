@@ -9,6 +9,12 @@ import (
 	"github.com/jackc/pgx/v5"
 )
 
+// These are the peers tuned for one workload's rate, at the cost of latency or memory.
+const (
+	labelFewNotifies = "River with few NOTIFYs"
+	labelLongReads   = "Watermill with reads of 10,000"
+)
+
 // peerWorkloads sets MsgFlux beside other libraries.
 func peerWorkloads() []workload {
 	return []workload{
@@ -18,8 +24,17 @@ func peerWorkloads() []workload {
 		publishing("batch", "Batches of 1,000", batches, 5, 1.7),
 		{
 			name: "drain", title: "Draining a backlog of 100,000", headline: "Draining 100,000", metrics: []metric{rate},
-			entrants: rivals(onPostgres, func(c contestant) measure { return drain(c, 100_000, 0) }),
-			goals:    []goal{ratio(rate, labelFlux, labelRiver).atLeast(4), ratio(rate, labelFlux, labelWatermill).atLeast(2)},
+			entrants: append(rivals(onPostgres, func(c contestant) measure { return drain(c, 100_000, 0) }),
+				entrant{label: labelLongReads, peer: true, ground: onPostgres, measure: drain(tunedWatermill{read: 10_000}, 100_000, 0)}),
+			goals: []goal{
+				ratio(rate, labelFlux, labelRiver).atLeast(4),
+				ratio(rate, labelFlux, labelWatermill).atLeast(2),
+				ratio(rate, labelFlux, labelLongReads),
+			},
+		},
+		{
+			name: "pub-remote", title: "64 publishers, and the consumer in another process", metrics: []metric{rate},
+			entrants: remoteRivals(crowd.endToEnd().on), goals: againstRivals(rate),
 		},
 		{
 			name: "memory", title: "At most once, 1 publisher", headline: "In memory", metrics: []metric{rate, allocations},
@@ -41,12 +56,8 @@ func peerWorkloads() []workload {
 		},
 		{
 			name: "idle-remote", title: "Idle, from publish to a handler in another process", metrics: []metric{p50, p90},
-			entrants: []entrant{
-				{label: labelFlux, ground: onPostgres, measure: idleLatency.on(elsewhere{flux{}, labelFlux})},
-				{label: labelRiver, peer: true, ground: onPostgres, measure: idleLatency.on(elsewhere{tunedRiver{}, labelRiver})},
-				{label: labelWatermill, peer: true, ground: onPostgres, measure: idleLatency.on(elsewhere{tunedWatermill{}, labelWatermill})},
-			},
-			goals: []goal{ratio(p50, labelFlux, labelRiver).atMost(1), ratio(p50, labelFlux, labelWatermill)},
+			entrants: remoteRivals(idleLatency.on),
+			goals:    []goal{ratio(p50, labelFlux, labelRiver).atMost(1), ratio(p50, labelFlux, labelWatermill)},
 		},
 		{
 			name: "wal", title: "Write-ahead log, 64 publishers and one consumer", headline: "Write-ahead log", metrics: []metric{walPerMsg},
@@ -79,6 +90,15 @@ func rivals(g ground, trialOf func(contestant) measure) []entrant {
 	}
 }
 
+// remoteRivals is rivals with each consumer in a child process.
+func remoteRivals(trialOf func(contestant) measure) []entrant {
+	return []entrant{
+		{label: labelFlux, ground: onPostgres, measure: trialOf(elsewhere{flux{}, labelFlux})},
+		{label: labelRiver, peer: true, ground: onPostgres, measure: trialOf(elsewhere{tunedRiver{}, labelRiver})},
+		{label: labelWatermill, peer: true, ground: onPostgres, measure: trialOf(elsewhere{tunedWatermill{}, labelWatermill})},
+	}
+}
+
 func limit(g ground, trialOf func(contestant) measure) entrant {
 	return entrant{label: labelLimit, peer: true, ground: g, measure: trialOf(insertOnly{})}
 }
@@ -90,11 +110,13 @@ func againstRivals(m metric) []goal {
 func publishing(name, caption string, l load, timesRiver, timesWatermill float64) workload {
 	return workload{
 		name: name, title: caption + ", end to end", headline: caption, metrics: []metric{rate},
-		entrants: append(rivals(onPostgres, l.endToEnd().on), limit(onPostgres, l.endToEnd().on)),
+		entrants: append(rivals(onPostgres, l.endToEnd().on), limit(onPostgres, l.endToEnd().on),
+			entrant{label: labelFewNotifies, peer: true, ground: onPostgres, measure: l.endToEnd().on(tunedRiver{fewNotifies: true})}),
 		goals: []goal{
 			ratio(rate, labelFlux, labelRiver).atLeast(timesRiver),
 			ratio(rate, labelFlux, labelWatermill).atLeast(timesWatermill),
 			ratio(rate, labelFlux, labelLimit),
+			ratio(rate, labelFlux, labelFewNotifies),
 		},
 	}
 }
