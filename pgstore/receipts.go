@@ -3,8 +3,6 @@ package pgstore
 import (
 	"context"
 	"fmt"
-	"strconv"
-	"strings"
 
 	"github.com/msgflux-go/msgflux/store"
 )
@@ -17,33 +15,32 @@ type receipt struct {
 	// A message that the insert stored, if any. It is proof until it is purged.
 	seq int64
 	id  string
-	// mark is a row of tx_marks, if there is no such message or it will not do.
-	mark int64
+	// A row of tx_marks, if there is no such message or it will not do. A crash can
+	// give its number to another too, so its time goes with it.
+	mark, markedAt int64
 }
 
-const markSQL = `INSERT INTO {schema}.tx_marks (xid, at) VALUES (pg_current_xact_id(), {now}) RETURNING xid::text, id`
+var markSQL = `INSERT INTO {schema}.tx_marks (xid, at) VALUES (pg_current_xact_id(), {now}) RETURNING xid::text, id, ` + epoch("at")
+
+const receiptFormat = "%s %d %d %d %q"
 
 func (r receipt) encode() store.Receipt {
-	return store.Receipt(fmt.Sprintf("%s %d %d %s", r.xid, r.mark, r.seq, r.id))
+	return store.Receipt(fmt.Sprintf(receiptFormat, r.xid, r.mark, r.markedAt, r.seq, r.id))
 }
 
-func parseReceipt(text store.Receipt) (receipt, error) {
-	if fields := strings.SplitN(string(text), " ", 4); len(fields) == 4 {
-		mark, markErr := strconv.ParseInt(fields[1], 10, 64)
-		seq, seqErr := strconv.ParseInt(fields[2], 10, 64)
-		if markErr == nil && seqErr == nil {
-			return receipt{xid: fields[0], mark: mark, seq: seq, id: fields[3]}, nil
-		}
+func parseReceipt(text store.Receipt) (r receipt, err error) {
+	if _, err := fmt.Sscanf(string(text), receiptFormat, &r.xid, &r.mark, &r.markedAt, &r.seq, &r.id); err != nil {
+		return r, fmt.Errorf("pgstore: %w: %q is not one of its receipts", store.ErrRejected, text)
 	}
-	return receipt{}, fmt.Errorf("pgstore: %w: %q is not one of its receipts", store.ErrRejected, text)
+	return r, nil
 }
 
 // fatesSQL decides in one snapshot whether a transaction has ended and whether
 // its rows exist.
-const fatesSQL = `
+var fatesSQL = `
 	SELECT r.n, EXISTS (SELECT FROM {schema}.messages m WHERE m.seq = r.seq AND m.id || '' = r.id OFFSET 0)
-		OR EXISTS (SELECT FROM {schema}.tx_marks k WHERE k.id = r.mark AND k.xid = r.xid::xid8 OFFSET 0)
-	FROM unnest($1::text[], $2::bigint[], $3::text[], $4::bigint[]) WITH ORDINALITY r(xid, seq, id, mark, n)
+		OR EXISTS (SELECT FROM {schema}.tx_marks k WHERE k.id = r.mark AND k.xid = r.xid::xid8 AND ` + epoch("k.at") + ` = r.marked_at OFFSET 0)
+	FROM unnest($1::text[], $2::bigint[], $3::text[], $4::bigint[], $5::bigint[]) WITH ORDINALITY r(xid, seq, id, mark, marked_at, n)
 	WHERE pg_visible_in_snapshot(r.xid::xid8, (SELECT pg_current_snapshot()))`
 
 func (s transactions) Fates(ctx context.Context, texts []store.Receipt) (fates []store.Fate, err error) {
@@ -60,7 +57,8 @@ func (s transactions) Fates(ctx context.Context, texts []store.Receipt) (fates [
 	t := s.begin(relaxed)
 	q := t.add(fatesSQL,
 		column(receipts, func(r receipt) string { return r.xid }), column(receipts, func(r receipt) int64 { return r.seq }),
-		column(receipts, func(r receipt) string { return r.id }), column(receipts, func(r receipt) int64 { return r.mark }))
+		column(receipts, func(r receipt) string { return r.id }), column(receipts, func(r receipt) int64 { return r.mark }),
+		column(receipts, func(r receipt) int64 { return r.markedAt }))
 	each(q, []any{&n, &exists}, func() {
 		if fates[n-1] = store.RolledBack; exists {
 			fates[n-1] = store.Committed

@@ -97,7 +97,7 @@ func (w txWriter) Insert(ctx context.Context, req store.InsertRequest) (store.In
 		r.seq, r.id = res.Placements[i].Seq, req.Messages[i].ID
 	}
 	if r.seq == 0 || req.KeepReceipt {
-		err = w.query(ctx, markSQL, nil, &r.xid, &r.mark)
+		err = w.query(ctx, markSQL, nil, &r.xid, &r.mark, &r.markedAt)
 	}
 	return res, r.encode(), wrap("insert", err)
 }
