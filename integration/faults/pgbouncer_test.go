@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -83,9 +84,9 @@ func TestPgBouncerInTransactionMode(t *testing.T) {
 			// Everything goes through the pooler, the migration included. It passes on
 			// no notification, so the poll alone finds what is published outside.
 			r := newRig(t, direct.store.via(t, startPgBouncer(direct), "default_query_exec_mode", mode), plain, ordered, counter)
-			sp := spec{Lease: 9 * shortLease, EagerPurge: true}
+			sp := spec{EagerPurge: true}
 			services := []*service{r.start(sp), r.start(sp), r.outside()}
-			r.publish(task{ID: "renewed", Held: true}, task{ID: "redelivered", Key: "k", Fails: 2})
+			r.publish(task{ID: "held", Held: true}, task{ID: "redelivered", Key: "k", Fails: 2})
 			for _, s := range services {
 				s.run(t.Context(), load{Publishers: 5, Each: 6, Task: task{Key: "k"}})
 			}
@@ -105,7 +106,7 @@ func TestPgBouncerInTransactionMode(t *testing.T) {
 				t.Errorf("CancelScheduled gave false, %v", err)
 			}
 
-			r.await(1, event{Kind: called, What: "Renew"})
+			r.await(1, event{Kind: called, What: "Purge"})
 			r.openGate(everyone)
 			r.judge(ledger.NoFaults)
 			r.wantNone(event{Kind: errored})
@@ -115,14 +116,14 @@ func TestPgBouncerInTransactionMode(t *testing.T) {
 					t.Errorf("%s logged: %s", e.Who, e.Text)
 				}
 			}
-			insertSingly(t, s.store)
+			renew(t, s.store, insertSingly(t, s.store))
 		})
 	}
 }
 
 // One message for one consumer, with no chosen id, is written by a bare statement,
 // which describe_exec would prepare on one server connection and run on another.
-func insertSingly(t *testing.T, st store.Store) {
+func insertSingly(t *testing.T, st store.Store) []store.Delivery {
 	t.Helper()
 	_, err := st.Subscribe(t.Context(), store.SubscribeRequest{Add: []store.Subscription{{Consumer: "single", Type: "single"}}})
 	check(t, err)
@@ -136,5 +137,21 @@ func insertSingly(t *testing.T, st store.Store) {
 	check(t, err)
 	if len(res.Deliveries) != n {
 		t.Errorf("%d of %d messages inserted singly were stored", len(res.Deliveries), n)
+	}
+	return res.Deliveries
+}
+
+// renew stands in for the buses, whose leases are too long to need it.
+func renew(t *testing.T, st store.Store, held []store.Delivery) {
+	t.Helper()
+	never := store.Lease{Consumer: "single", Seq: 1, Token: 2}
+	req := store.RenewRequest{Leases: []store.Lease{never}, Duration: time.Hour}
+	for _, d := range held {
+		req.Leases = append(req.Leases, d.Lease)
+	}
+	res, err := st.Renew(t.Context(), req)
+	check(t, err)
+	if !slices.Equal(res.Stale, []store.Lease{never}) {
+		t.Errorf("the stale leases are %v, want only %v", res.Stale, never)
 	}
 }
