@@ -17,6 +17,7 @@ type Capabilities struct {
 	Keys         Keys
 	Periodic     Periodic
 	Admin        Admin
+	Fleet        Fleet
 }
 
 // Scheduler keeps messages until they are due. Scheduled and inserted messages
@@ -25,10 +26,11 @@ type Scheduler interface {
 	ScheduleWriter
 
 	// Promote turns due schedules into inserted messages, earliest first, with
-	// deliveries for the subscriptions of this moment and Seqs in that order. It takes
-	// none before its time by the store's clock, and leaves one whose type has
-	// no subscription waiting. For each schedule exactly one of Promote and
-	// Cancel wins. A repeat is harmless.
+	// deliveries for the subscriptions of this moment and Seqs in that order. Those
+	// that one process scheduled for the same instant go in the order in which it
+	// scheduled them, also across calls. Promote takes none before its time by the
+	// store's clock, and leaves one whose type has no subscription waiting. For
+	// each schedule exactly one of Promote and Cancel wins. A repeat is harmless.
 	Promote(ctx context.Context, req PromoteRequest) (PromoteResult, error)
 }
 
@@ -119,7 +121,9 @@ type Wakeups interface {
 // Keys makes a store honour message keys.
 type Keys interface {
 	// SetOrders durably records each named consumer's order, which applies to
-	// deliveries made from then on. The consumer need not be subscribed yet.
+	// deliveries made from then on. A store may line up older ones too, as
+	// [Fleet.Declare] does; the bus calls that method instead where the store has
+	// it. The consumer need not be subscribed yet.
 	// Deliveries that an earlier order holds back must still all run. A repeat
 	// is harmless.
 	//

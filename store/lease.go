@@ -99,7 +99,7 @@ const (
 	Complete Action = iota + 1 // it is finished
 	Fail                       // it is due again after the delay
 	Bury                       // it is a dead letter: kept, and never claimed
-	Release                    // it is due again at once
+	Release                    // it is due again at once, ahead of deliveries that were made after it
 	Keep                       // only its counts change; the lease goes on
 )
 

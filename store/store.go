@@ -62,6 +62,9 @@ type Store interface {
 	// A message whose type has no subscription is skipped as [Unrouted]. Any
 	// other whose id the store holds is skipped as [Duplicate], which makes a repeat
 	// harmless. Neither is an error, and neither affects the other messages.
+	// The holder of a duplicate must be as durable, on return, as a message that
+	// this call had written. The same goes for every other durable call that finds
+	// its work already done.
 	Insert(ctx context.Context, req InsertRequest) (InsertResult, error)
 
 	// Claim leases deliveries that are due, those that have been due longest
@@ -93,7 +96,8 @@ type Store interface {
 	// Purge removes finished messages that were inserted, promoted or cancelled
 	// at least OlderThan ago, with all that is recorded about them, and frees
 	// their ids. A message is finished when it is a cancelled schedule, or when
-	// none of its deliveries is waiting, leased or dead. A repeat is harmless.
+	// none of its deliveries is waiting, leased or dead. A store with [Fleet] also
+	// keeps what [Terms.Retention] asks it to keep. A repeat is harmless.
 	Purge(ctx context.Context, req PurgeRequest) (PurgeResult, error)
 
 	// Capabilities returns the optional parts that this store has. It does no
@@ -167,6 +171,11 @@ type Placement struct {
 	HolderType      string
 	HolderNonce     int64
 	HolderCancelled bool // it is a cancelled schedule
+	// Holder has at least the Key, Payload and Encoding of that message, when an
+	// insert's message has a Nonce that differs from HolderNonce. The bus compares
+	// them to tell a true repeat from another message under the same id. If a store
+	// leaves it nil, the bus has to take any message of the same type for a repeat.
+	Holder *Message
 }
 
 // Status is the kind of a [Placement].
