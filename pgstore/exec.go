@@ -2,14 +2,9 @@ package pgstore
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"strings"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
-
-	"github.com/msgflux-go/msgflux/store"
 )
 
 // Nearly every call is one transaction, sent in one round trip. A client that
@@ -89,33 +84,6 @@ func into(q *pgx.QueuedQuery, dest ...any) {
 	q.QueryRow(func(row pgx.Row) error { return row.Scan(dest...) })
 }
 
-var errClosed = fmt.Errorf("the store is closed: %w", store.ErrRejected)
-
-// withConn lends fn a connection.
-func (s *Store) withConn(ctx context.Context, pool *pgxpool.Pool, fn func(*pgxpool.Conn) error) error {
-	if s.open.Err() != nil {
-		return errClosed
-	}
-	s.reapIfDue()
-	return pool.AcquireFunc(ctx, func(conn *pgxpool.Conn) error {
-		err := fn(conn)
-		// After a failover this may be a standby; a new connection can find the primary.
-		if sqlState(err) == readOnlyTransaction {
-			_ = conn.Conn().Close(ctx)
-		}
-		hangUp(conn.Conn())
-		return err
-	})
-}
-
-// hangUp closes the socket of a connection that pgx has given up. pgx would wait
-// 15 seconds for a silent server, and the pool would keep the slot that long.
-func hangUp(conn *pgx.Conn) {
-	if conn.IsClosed() {
-		_ = conn.PgConn().Conn().Close()
-	}
-}
-
 func (s *Store) send(ctx context.Context, pool *pgxpool.Pool, batch *pgx.Batch) error {
 	return s.withConn(ctx, pool, func(conn *pgxpool.Conn) error { return conn.SendBatch(ctx, batch).Close() })
 }
@@ -132,38 +100,4 @@ func (s *Store) interact(ctx context.Context, pool *pgxpool.Pool, fn func(pgx.Tx
 			return fn(tx)
 		})
 	})
-}
-
-const (
-	uniqueViolation      = "23505"
-	readOnlyTransaction  = "25006"
-	serializationFailure = "40001"
-)
-
-func sqlState(err error) string {
-	// Both pgx and lib/pq have this method.
-	if coded, ok := errors.AsType[interface {
-		error
-		SQLState() string
-	}](err); ok {
-		return coded.SQLState()
-	}
-	return ""
-}
-
-// wrap names the package and the work, and marks errors that a repeat cannot
-// cure: bad data, a broken constraint, a missing object or right.
-func wrap(doing string, err error) error {
-	code := sqlState(err)
-	switch {
-	case err == nil:
-		return nil
-	// A pooler that loses a prepared statement causes 42P05, which passes.
-	case strings.HasPrefix(code, "22"), strings.HasPrefix(code, "23"), strings.HasPrefix(code, "3F"),
-		strings.HasPrefix(code, "42") && code != "42P05", strings.HasPrefix(code, "54"):
-		return fmt.Errorf("pgstore: %s: %w: %w", doing, store.ErrRejected, err)
-	case code == "42P05" || code == "26000":
-		return fmt.Errorf("pgstore: %s: %w (behind PgBouncer, add default_query_exec_mode=cache_describe to the URL)", doing, err)
-	}
-	return fmt.Errorf("pgstore: %s: %w", doing, err)
 }
