@@ -8,20 +8,20 @@ import (
 
 // delivery is one message on its way to one consumer.
 //
-// A pending, failed or leased delivery stands in its consumer's due queue. A
-// lease only moves it back to the time when the lease runs out, so a lapse needs
-// no step of its own: the delivery comes up again.
+// A pending, failed or leased delivery stands in its consumer's due queue, unless
+// it waits behind its key. A lease only moves it back to the time when the lease
+// runs out, so a lapse needs no step of its own: the delivery comes up again.
 type delivery struct {
 	message  *message
 	consumer *consumer
-	order    store.Order // the consumer's when this was made; Unordered without a key
+	order    store.Order // the consumer's when this was made or lined up; Unordered without a key
 
 	state  store.State // stays Processing after a lapse, as the lease is still current
 	token  int64       // means nothing unless Processing
 	due    time.Time
 	counts store.Counts
 	errors []store.Failure
-	entry  *entry[*delivery] // in the due queue or, if Blocked, in its line
+	entry  *entry[*delivery] // in the due queue, or among the blocked of its line
 }
 
 // admit starts a new delivery on its way.

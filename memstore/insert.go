@@ -89,7 +89,12 @@ func (s *Store) draftInsert(msg store.Message, holder *message) (*message, store
 	case len(subscribers) == 0:
 		return nil, store.Placement{Status: store.Unrouted}
 	case holder != nil:
-		return nil, holder.duplicate()
+		placement := holder.duplicate()
+		if holder.Nonce != msg.Nonce {
+			held := holder.Message
+			placement.Holder = &held
+		}
+		return nil, placement
 	}
 	m := &message{Message: msg, kind: inserted, seq: s.nextSeq(), unfinished: len(subscribers)}
 	for _, c := range subscribers {

@@ -68,7 +68,7 @@ func (d *delivery) shownState(now time.Time) store.State {
 }
 
 // serving counts the processes with a current announcement for sub.
-func (s admin) serving(sub store.Subscription, now time.Time) int {
+func (s *Store) serving(sub store.Subscription, now time.Time) int {
 	processes := 0
 	for _, a := range s.announcements {
 		if a.current(now) && slices.Contains(a.serves, sub) {

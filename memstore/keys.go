@@ -2,6 +2,8 @@ package memstore
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/msgflux-go/msgflux/store"
@@ -17,20 +19,52 @@ func (s keys) SetOrders(ctx context.Context, orders map[string]store.Order) erro
 	now := time.Now()
 
 	for name, order := range orders {
-		if c := s.consumer(name); c.order != order {
-			c.order = order
-			c.freeKeys(now)
-		}
+		s.setOrder(s.consumer(name), order, now)
 	}
 	return nil
 }
 
-// freeKeys takes the consumer's dead letters out of their lines.
-func (c *consumer) freeKeys(now time.Time) {
-	for _, l := range c.lines {
-		if l.first != nil && l.first.state == store.DeadLettered {
-			l.first.giveWay(now)
+// setOrder puts an order in force for c.
+func (s *Store) setOrder(c *consumer, order store.Order, now time.Time) {
+	before := c.order
+	c.order = order
+	switch before {
+	case order:
+	case store.Unordered:
+		s.lineUp(c, now)
+	default:
+		for _, d := range c.open {
+			if d.state == store.DeadLettered {
+				d.giveWay(now)
+			}
 		}
+	}
+}
+
+// lineUp builds c's lines afresh, from all its unfinished deliveries that have keys.
+func (s *Store) lineUp(c *consumer, now time.Time) {
+	clear(c.lines)
+	var backlog []*delivery
+	for _, seq := range slices.Sorted(maps.Keys(c.open)) {
+		if d := c.open[seq]; d.message.Key != "" {
+			backlog = append(backlog, d)
+		}
+	}
+	for _, d := range backlog {
+		d.order = c.order
+		switch l := d.openLine(); d.state {
+		case store.Processing:
+			l.early[d] = true
+		case store.DeadLettered: // it joins when it is replayed
+		default:
+			l.block(d)
+		}
+	}
+	for _, d := range backlog {
+		s.noteArrival(d, now)
+	}
+	for _, d := range backlog {
+		d.advanceLine(d.message.at)
 	}
 }
 
@@ -40,6 +74,9 @@ type line struct {
 	first   *delivery
 	blocked queue[*delivery]     // by Seq
 	newest  map[string]*delivery // of each type, under LatestOnly; it may be a dead letter
+	// early holds the deliveries that were already leased when the line was made.
+	// The line has no first until all of those leases have ended.
+	early map[*delivery]bool
 }
 
 // line returns the line of d's key, or nil if d is unordered or the key has none.
@@ -50,42 +87,83 @@ func (d *delivery) line() *line {
 	return d.consumer.lines[d.message.Key]
 }
 
-// enter makes a new or replayed delivery due, unless another is first in its line.
-func (d *delivery) enter(now time.Time) {
-	if d.order == store.Unordered {
-		d.await(store.Pending, now)
-		return
+// openLine returns the line of d's key, which it adds if need be.
+func (d *delivery) openLine() *line {
+	if d.line() == nil {
+		d.consumer.lines[d.message.Key] = &line{newest: map[string]*delivery{}, early: map[*delivery]bool{}}
 	}
-	l := d.line()
-	if l == nil {
-		l = &line{newest: map[string]*delivery{}}
-		d.consumer.lines[d.message.Key] = l
+	return d.line()
+}
+
+// block makes d wait for its turn. A failed or dead delivery stays so.
+func (l *line) block(d *delivery) {
+	d.entry.remove()
+	if d.state == store.Pending {
+		d.state = store.Blocked
 	}
-	if l.first == nil || l.first == d {
-		l.first = d
-		d.await(store.Pending, now)
-		return
-	}
-	d.state, d.due = store.Blocked, now
 	d.entry = l.blocked.push(d, time.Time{}, d.message.seq)
 }
 
-// giveWay lets the next in line be first, due from nextDue, if d is first now.
+// enter makes a new or replayed delivery due, unless another is first in its line.
+func (d *delivery) enter(now time.Time) {
+	d.await(store.Pending, now)
+	if d.order != store.Unordered && d.openLine().first != d {
+		d.line().block(d)
+		d.advanceLine(now)
+	}
+}
+
+// leasedEarly reports whether d's lease is older than its line.
+func (d *delivery) leasedEarly() bool {
+	l := d.line()
+	return l != nil && l.early[d]
+}
+
+// fallIn gives d its place by Seq, if the lease that has just ended was older
+// than its line.
+func (d *delivery) fallIn(now time.Time) {
+	if d.leasedEarly() {
+		delete(d.line().early, d)
+		d.line().block(d)
+		d.advanceLine(now)
+	}
+}
+
+// advanceLine makes the lowest Seq first in d's line, due from nextDue, if that
+// place is free. It drops a line that is empty.
+func (d *delivery) advanceLine(nextDue time.Time) {
+	l := d.line()
+	if l == nil || l.first != nil || len(l.early) > 0 {
+		return
+	}
+	next := l.blocked.first()
+	if next == nil {
+		if len(l.newest) == 0 {
+			delete(d.consumer.lines, d.message.Key)
+		}
+		return
+	}
+	next.remove()
+	switch l.first = next.value; l.first.state {
+	case store.Blocked:
+		l.first.await(store.Pending, nextDue)
+	case store.Failed:
+		l.first.await(store.Failed, l.first.due)
+	}
+}
+
+// giveWay takes d out of its line. If d was first, the next is due from nextDue.
 func (d *delivery) giveWay(nextDue time.Time) {
 	l := d.line()
 	if l == nil {
 		return
 	}
+	d.entry.remove()
+	delete(l.early, d)
 	if l.first == d {
 		l.first = nil
-		if next := l.blocked.first(); next != nil {
-			l.first = next.value
-			l.first.await(store.Pending, nextDue)
-		}
 	}
-	if l.first == nil && len(l.newest) == 0 {
-		delete(d.consumer.lines, d.message.Key)
-	}
+	d.advanceLine(nextDue)
 }
 
 // leaveLine is giveWay for a delivery that will not come back.
@@ -101,7 +179,7 @@ func (s *Store) noteArrival(d *delivery, now time.Time) {
 	if d.order != store.LatestOnly {
 		return
 	}
-	newest, typ := d.line().newest, d.message.Type
+	newest, typ := d.openLine().newest, d.message.Type
 	other := newest[typ]
 	if other != nil && other.message.seq > d.message.seq { // d's transaction committed late
 		s.supersedeIfOld(d, now)
@@ -115,7 +193,7 @@ func (s *Store) noteArrival(d *delivery, now time.Time) {
 
 // supersedeIfOld ends an unleased delivery if LatestOnly has a newer one.
 func (s *Store) supersedeIfOld(d *delivery, now time.Time) {
-	if d.order != store.LatestOnly || d.line().newest[d.message.Type] == d {
+	if l := d.line(); d.order != store.LatestOnly || l != nil && l.newest[d.message.Type] == d {
 		return
 	}
 	// The key keeps its place in the due queue. Were it sent to the back by each

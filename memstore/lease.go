@@ -22,7 +22,7 @@ func (s *Store) Claim(ctx context.Context, req store.ClaimRequest) (store.ClaimR
 		if c == nil || c.paused {
 			continue
 		}
-		taken, more := c.takeDue(want, now)
+		taken, more := s.takeDue(c, want, now)
 		for _, d := range taken {
 			if d.state == store.Processing {
 				d.counts.Lapses++
@@ -43,11 +43,16 @@ func (s *Store) Claim(ctx context.Context, req store.ClaimRequest) (store.ClaimR
 
 // takeDue removes what want asks for from the due queues, and reports whether a
 // limit left any behind.
-func (c *consumer) takeDue(want store.Want, now time.Time) (taken []*delivery, more bool) {
+func (s *Store) takeDue(c *consumer, want store.Want, now time.Time) (taken []*delivery, more bool) {
 	for size := 0; ; {
 		e := c.due.firstBy(now, want.Types)
 		if e == nil || len(taken) >= want.Limit || size >= want.MaxBytes {
 			return taken, e != nil
+		}
+		if d := e.value; d.leasedEarly() { // it has lapsed, and may not be the next of its key
+			d.counts.Lapses++
+			s.settle(d, store.Outcome{Action: store.Release, Counts: d.counts}, now)
+			continue
 		}
 		e.remove()
 		taken = append(taken, e.value)
@@ -113,9 +118,10 @@ func (s *Store) settle(d *delivery, o store.Outcome, now time.Time) {
 		d.recordError(o.Error, now)
 		d.bury(now)
 	case store.Release:
-		d.await(store.Pending, now)
+		d.await(store.Pending, d.message.at)
 	}
 	s.supersedeIfOld(d, now) // its lease protected it until now
+	d.fallIn(now)
 }
 
 // held is the fence: it returns the delivery if the lease is current, or else nil.

@@ -35,6 +35,7 @@ type Store struct {
 	uncommitted   map[int64]store.Fate // transactions with a receipt, unless they committed
 	marks         map[string]mark
 	announcements map[string]announcement
+	declarations  map[string]declaration
 	listeners     map[*listener]struct{}
 }
 
@@ -50,6 +51,7 @@ func New() *Store {
 		uncommitted:   map[int64]store.Fate{},
 		marks:         map[string]mark{},
 		announcements: map[string]announcement{},
+		declarations:  map[string]declaration{},
 		listeners:     map[*listener]struct{}{},
 	}
 }
@@ -64,6 +66,7 @@ func (s *Store) Capabilities() store.Capabilities {
 		Keys:         keys{s},
 		Periodic:     periodic{s},
 		Admin:        admin{s},
+		Fleet:        fleet{s},
 	}
 }
 

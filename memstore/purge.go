@@ -19,7 +19,9 @@ func (s *Store) Purge(ctx context.Context, req store.PurgeRequest) (store.PurgeR
 	now := time.Now()
 
 	maps.DeleteFunc(s.announcements, func(_ string, a announcement) bool { return !a.current(now) })
+	maps.DeleteFunc(s.declarations, func(_ string, d declaration) bool { return !d.current(now) })
 
+	var kept []*message
 	cutoff := now.Add(-req.OlderThan)
 	for e := s.finished.firstBy(cutoff); e != nil; e = s.finished.firstBy(cutoff) {
 		if res.Removed >= req.Limit {
@@ -27,10 +29,31 @@ func (s *Store) Purge(ctx context.Context, req store.PurgeRequest) (store.PurgeR
 			break
 		}
 		e.remove()
-		delete(s.messages, e.value.ID)
-		res.Removed++
+		if m := e.value; now.Sub(m.at) < s.retention(m) {
+			kept = append(kept, m)
+		} else {
+			delete(s.messages, m.ID)
+			res.Removed++
+		}
+	}
+	for _, m := range kept {
+		s.retire(m)
 	}
 	return res, nil
+}
+
+// retention is the longest time for which one of m's consumers wants it kept.
+func (s *Store) retention(m *message) time.Duration {
+	var longest time.Duration
+	for _, d := range m.deliveries {
+		longest = max(longest, d.consumer.retention)
+	}
+	if m.kind == cancelled {
+		for _, c := range s.routes[m.Type] {
+			longest = max(longest, c.retention)
+		}
+	}
+	return longest
 }
 
 // retire hands a finished message over to Purge.

@@ -4,15 +4,17 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/msgflux-go/msgflux/store"
 )
 
 // consumer holds one consumer's settings and unfinished deliveries.
 type consumer struct {
-	name   string
-	order  store.Order
-	paused bool
+	name      string
+	order     store.Order
+	retention time.Duration
+	paused    bool
 
 	open  map[int64]*delivery // every unfinished delivery, by Seq
 	due   queues[*delivery]   // those neither blocked nor dead, by due time

@@ -239,6 +239,18 @@ func (p *probe) run(ids ...string) {
 	p.nothingFor(billing)
 }
 
+// runAll completes whatever billing can claim until nothing is left, and returns
+// the ids in the order of their claims.
+func (p *probe) runAll() []string {
+	p.t.Helper()
+	var ran []string
+	for ds := p.drain(want(billing)); len(ds) > 0; ds = p.drain(want(billing)) {
+		ran = append(ran, deliveredIDs(ds)...)
+		p.complete(ds...)
+	}
+	return ran
+}
+
 // purgePass makes one whole pass, and returns how many messages it removed.
 func (p *probe) purgePass(olderThan time.Duration, limit int) int {
 	p.t.Helper()

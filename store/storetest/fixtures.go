@@ -106,6 +106,12 @@ func statuses(placements []store.Placement) []string {
 	return each(placements, func(pl store.Placement) string { return statusName(pl.Status) })
 }
 
+// withoutHolder makes placements comparable. Holder has cases of its own.
+func withoutHolder(pl store.Placement) store.Placement {
+	pl.Holder = nil
+	return pl
+}
+
 // The names of the statuses, which read better in a failure than their numbers.
 const (
 	stored    = "Stored"

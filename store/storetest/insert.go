@@ -94,7 +94,7 @@ var insertRules = []rule{
 
 		repeat := func() {
 			res := p.insert(withNonce(typed("m", shipped), 7))
-			sameList(p, "Placements", res.Placements,
+			sameList(p, "Placements", each(res.Placements, withoutHolder),
 				store.Placement{Status: store.Duplicate, Seq: first.Seq, HolderType: placed, HolderNonce: original.Nonce})
 			sameSet(p, "Waiting", res.Waiting)
 		}
@@ -193,7 +193,7 @@ var insertRules = []rule{
 				if d.Message.Nonce == int64(i+1) {
 					expected = store.Placement{Status: store.Stored, Seq: d.Lease.Seq}
 				}
-				same(p, fmt.Sprintf("rival %d's Placement of %q", i+1, d.Message.ID), results[i][j], expected)
+				same(p, fmt.Sprintf("rival %d's Placement of %q", i+1, d.Message.ID), withoutHolder(results[i][j]), expected)
 			}
 		}
 	}},

@@ -141,7 +141,7 @@ var keyRules = []rule{
 		for range 2 {
 			p.setOrders(map[string]store.Order{billing: store.Ordered})
 		}
-		p.complete(p.take(billing, "j1", "j2")...)
+		sameList(p, "what ran of the backlog", p.runAll(), "j1", "j2") // lined up or not
 
 		p.put(keyed("k1", "k"), keyed("k2", "k"), keyed("k3", "k"))
 		first := p.takeOne(billing, "k1")

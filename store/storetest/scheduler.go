@@ -123,7 +123,8 @@ var schedulerRules = []rule{
 		req := store.ScheduleRequest{Message: withNonce(msg("a"), 5), At: fromNow(-long)}
 		p.schedule(s, req.Message, req.At)
 		p.cancels(s, "a", true)
-		same(p, "the Placement of the repeat", call(p, s.Schedule, req), store.Placement{Status: store.Duplicate, HolderType: placed, HolderNonce: 5, HolderCancelled: true})
+		same(p, "the Placement of the repeat", withoutHolder(call(p, s.Schedule, req)),
+			store.Placement{Status: store.Duplicate, HolderType: placed, HolderNonce: 5, HolderCancelled: true})
 		p.promote(0)
 		p.schedule(s, withNonce(msg("a"), 6), req.At)
 		p.promote(1)
@@ -142,7 +143,7 @@ var schedulerRules = []rule{
 
 		for id, seq := range map[string]int64{"inserted": ds[0].Lease.Seq, "promoted": ds[1].Lease.Seq, "waiting": 0, "cancelled": 0} {
 			holder := store.Placement{Status: store.Duplicate, Seq: seq, HolderType: placed, HolderNonce: 5, HolderCancelled: id == "cancelled"}
-			same(p, "the Placement of an insert of "+id, p.insert(typed(id, shipped)).Placements[0], holder)
+			same(p, "the Placement of an insert of "+id, withoutHolder(p.insert(typed(id, shipped)).Placements[0]), holder)
 			if id == "cancelled" {
 				continue
 			}
@@ -150,7 +151,7 @@ var schedulerRules = []rule{
 			if id == "waiting" {
 				req.Message.Type = shipped
 			}
-			same(p, "the Placement of a schedule of "+id, call(p, s.Schedule, req), holder)
+			same(p, "the Placement of a schedule of "+id, withoutHolder(call(p, s.Schedule, req)), holder)
 		}
 		p.promote(0)
 		p.nothingFor(billing)

@@ -127,7 +127,7 @@ var transactionRules = []rule{
 		tx := p.begin()
 		first, _ := tx.insert(withNonce(msg("own"), 6))
 		res, _ := tx.insert(withNonce(typed("held", shipped), 7), withNonce(typed("own", shipped), 8), typed("x", unheard), msg("new"))
-		sameList(p, "Placements", res.Placements[:3],
+		sameList(p, "Placements", each(res.Placements[:3], withoutHolder),
 			store.Placement{Status: store.Duplicate, Seq: seq, HolderType: placed, HolderNonce: 5},
 			store.Placement{Status: store.Duplicate, Seq: first.Placements[0].Seq, HolderType: placed, HolderNonce: 6},
 			store.Placement{Status: store.Unrouted})
