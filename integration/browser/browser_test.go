@@ -58,6 +58,9 @@ func serve(t *testing.T, st store.Store) *tab {
 
 func serveAt(t *testing.T, st store.Store, path string, wrap func(http.Handler) http.Handler) *tab {
 	t.Helper()
+	if testing.Short() {
+		t.Skip("-short leaves out the tests that need a browser")
+	}
 	if _, err := exec.LookPath("chromium"); err != nil && os.Getenv("CI") != "true" {
 		t.Skip("needs chromium on PATH; on Debian: apt-get install chromium")
 	}

@@ -45,6 +45,9 @@ func newShell(t *testing.T, store string) shell { return shell{t, t.TempDir(), s
 
 func (s shell) command(args ...string) *exec.Cmd {
 	s.t.Helper()
+	if testing.Short() {
+		s.t.Skip("-short leaves out the tests that build the command")
+	}
 	path, err := build()
 	if err != nil {
 		s.t.Fatal(err)

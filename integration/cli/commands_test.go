@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"os"
 	"regexp"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -196,6 +197,9 @@ func TestUsage(t *testing.T) {
 }
 
 func TestDashboard(t *testing.T) {
+	if runtime.GOOS == "windows" {
+		t.Skip("a process on Windows cannot be sent Ctrl-C")
+	}
 	onBoth(t, func(t *testing.T, sh shell, _ seed.Store) {
 		for flag, pauseStatus := range map[string]int{"--actions": http.StatusOK, "--actions=false": http.StatusForbidden} {
 			cmd := sh.command("dashboard", "--port", "0", flag)

@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"runtime"
 	"strings"
 	"sync"
 	"syscall"
@@ -35,6 +36,9 @@ func check(t testing.TB, err error) {
 // build compiles an example and returns the program's path.
 func build(t *testing.T, name string) string {
 	t.Helper()
+	if testing.Short() {
+		t.Skip("-short leaves out the tests that build a program")
+	}
 	source := filepath.Join("..", "..", "examples", name)
 	// Reading the folder tells go test's cache that the result depends on it.
 	_, err := os.ReadDir(source)
@@ -119,6 +123,9 @@ func (p *process) wantExit(code int) {
 
 func (p *process) terminate() {
 	p.t.Helper()
+	if runtime.GOOS == "windows" {
+		p.t.Skip("the rest of this test needs SIGTERM, which a process on Windows cannot be sent")
+	}
 	check(p.t, p.cmd.Process.Signal(syscall.SIGTERM))
 	p.wantExit(0)
 }

@@ -53,6 +53,7 @@ func TestClusterEndsWithAKilledProcess(t *testing.T) {
 		_, _ = io.Copy(io.Discard, os.Stdin)
 		return
 	}
+	skipIfShort(t)
 	t.Parallel()
 	child := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$")
 	child.Env = append(os.Environ(), childVariable+"=1")

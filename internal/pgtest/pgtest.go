@@ -2,11 +2,12 @@
 // first of:
 //
 //  1. the server at MSGFLUX_TEST_POSTGRES_URL, whose user may create databases;
-//  2. a throw-away cluster from the local server binaries, which
-//     MSGFLUX_TEST_POSTGRES_BIN may name;
-//  3. a container.
+//  2. a throw-away cluster from the local server binaries, of version 14 or later
+//     unless MSGFLUX_TEST_POSTGRES_BIN names their folder;
+//  3. a container, if Docker is up and has the image or can pull it.
 //
-// With none of them a test is skipped, or fails if CI is true.
+// With none of them a test is skipped, or fails if CI is true. Under -short,
+// every test that asks for a server is skipped.
 package pgtest
 
 import (
@@ -56,6 +57,7 @@ func Main(m *testing.M) {
 // it when the test ends, open connections included. It is safe in parallel tests.
 func URL(t testing.TB) string {
 	t.Helper()
+	skipIfShort(t)
 	shared.once.Do(func() {
 		ctx, cancel := context.WithTimeout(context.Background(), startTimeout)
 		defer cancel()
@@ -81,6 +83,7 @@ func URL(t testing.TB) string {
 // are those of [cluster.Start].
 func Cluster(t testing.TB, settings ...string) *cluster.Cluster {
 	t.Helper()
+	skipIfShort(t)
 	ctx, cancel := context.WithTimeout(t.Context(), startTimeout)
 	defer cancel()
 	c, err := startCluster(ctx, settings...)
@@ -91,6 +94,13 @@ func Cluster(t testing.TB, settings ...string) *cluster.Cluster {
 		}
 	})
 	return c
+}
+
+func skipIfShort(t testing.TB) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("pgtest: -short leaves out the tests that need PostgreSQL")
+	}
 }
 
 // require ends the test on an error. Only a missing server, outside CI, is a skip.

@@ -3,12 +3,15 @@ package pgtest
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"strings"
 	"testing"
 	"testing/synctest"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/testcontainers/testcontainers-go"
+	"github.com/testcontainers/testcontainers-go/modules/postgres"
 
 	"github.com/msgflux-go/msgflux/internal/pgtest/cluster"
 )
@@ -114,6 +117,32 @@ func TestProbeGivesUpOnASilentEngine(t *testing.T) {
 			t.Errorf("got %v, want a missing engine", err)
 		}
 	})
+}
+
+type brokenContainer struct{ testcontainers.Container }
+
+func (brokenContainer) Terminate(context.Context, ...testcontainers.TerminateOption) error {
+	return nil
+}
+
+func TestAnImageThatCannotBePulledIsAMissingServer(t *testing.T) {
+	cause := errors.New("no route to the registry")
+	if _, err := containerServer(t.Context(), nil, cause); !errors.Is(err, errUnavailable) || !errors.Is(err, cause) {
+		t.Errorf("with no container: got %v, want a missing server and its cause", err)
+	}
+	created := &postgres.PostgresContainer{Container: brokenContainer{}}
+	if _, err := containerServer(t.Context(), created, errors.New("it exited")); err == nil || errors.Is(err, errUnavailable) {
+		t.Errorf("with a container that failed: got %v, want an error that does not skip", err)
+	}
+}
+
+func TestShortSkipsWhateverNeedsAServer(t *testing.T) {
+	t.Setenv("CI", "true")
+	short := flag.Lookup("test.short").Value
+	defer func(was string) { require(t, short.Set(was)) }(short.String())
+	require(t, short.Set("true"))
+	t.Run("URL", func(t *testing.T) { t.Errorf("got the database %s", URL(t)) })
+	t.Run("Cluster", func(t *testing.T) { t.Errorf("got a server at %s", Cluster(t).Addr()) })
 }
 
 type verdict struct {

@@ -84,6 +84,15 @@ func fromContainer(ctx context.Context) (server, error) {
 		args = append(args, "-c", setting)
 	}
 	container, err := postgres.Run(ctx, containerImage, testcontainers.WithCmdArgs(args...), postgres.BasicWaitStrategies())
+	return containerServer(ctx, container, err)
+}
+
+// containerServer takes the result of starting a container. One that was never
+// created, as when its image cannot be pulled, counts as a missing server.
+func containerServer(ctx context.Context, container *postgres.PostgresContainer, err error) (server, error) {
+	if container == nil {
+		return server{}, fmt.Errorf("%w from a container: Docker is up, but could not pull or create %s (%w)", errUnavailable, containerImage, err)
+	}
 	stop := func() error { return testcontainers.TerminateContainer(container) }
 	var address string
 	if err == nil {
