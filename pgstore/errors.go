@@ -9,9 +9,14 @@ import (
 )
 
 const (
-	uniqueViolation      = "23505"
-	readOnlyTransaction  = "25006"
-	serializationFailure = "40001"
+	uniqueViolation       = "23505"
+	readOnlyTransaction   = "25006"
+	serializationFailure  = "40001"
+	deadlockDetected      = "40P01"
+	insufficientPrivilege = "42501"
+	duplicateTable        = "42P07"
+	lockNotAvailable      = "55P03"
+	queryCanceled         = "57014"
 )
 
 func sqlState(err error) string {

@@ -3,29 +3,50 @@ package pgstore
 import (
 	"context"
 	_ "embed"
+	"errors"
 	"fmt"
+	"math/rand/v2"
 	"strings"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 )
 
-//go:embed migrations/001_initial.sql
-var initialSQL string
+// A migration runs while other replicas work, so it never waits long for a lock:
+// their requests would queue behind it. The processes that are starting take
+// turns instead. A turn is one short transaction under an advisory lock, which
+// does the next thing that the schema needs, or finds that it has to wait. No turn
+// depends on an earlier one, so any process may die at any point.
 
-// migrations only ever add, so a process runs on a schema newer than it knows.
-var migrations = []string{initialSQL}
+var (
+	//go:embed migrations/001_initial.sql
+	initialSQL string
+	//go:embed migrations/002_fleet.sql
+	fleetSQL string
+)
+
+// migrations only add, so a process runs on a schema newer than it knows. One that
+// has to shut older releases out raises the default of migrations.oldest.
+var migrations = []string{initialSQL, fleetSQL}
 
 const (
+	migrateLimit = 10 * time.Minute
+	// breather is how long all starters leave a busy table alone between two tries.
+	breather = time.Second
+
 	createSchemaSQL   = "CREATE SCHEMA IF NOT EXISTS {schema};\n"
 	createVersionsSQL = "CREATE TABLE {schema}.migrations (version integer PRIMARY KEY);\n"
+	// The version is also the column's default, which a dump without rows keeps.
+	defaultVersionSQL = "ALTER TABLE {schema}.migrations ALTER version SET DEFAULT %d;\n"
+	recordVersionSQL  = "INSERT INTO {schema}.migrations VALUES (%d);\n"
 
-	// The catalogs are read as tables, which needs no right and no cached lookup.
-	presentSQL = `
-		SELECT count(*) > 0, count(c.oid) > 0
-		FROM pg_catalog.pg_namespace n
-		LEFT JOIN pg_catalog.pg_class c ON c.relnamespace = n.oid AND c.relname = 'migrations'
-		WHERE n.nspname = $1::text`
-	versionSQL = `SELECT coalesce(max(version), 0) FROM {schema}.migrations`
+	// A process that waited for this lock would hold a snapshot, and an index build
+	// waits for every older snapshot.
+	takeTurnSQL = `SELECT pg_try_advisory_xact_lock($1::bigint)`
+	// The timeout is far below the server's deadlock_timeout of one second, so in a
+	// deadlock it is the migration that gives way. The commit travels with the
+	// statements, so a client that freezes holds no table.
+	changeSchemaSQL = "SET LOCAL lock_timeout = '100ms'; SAVEPOINT change;\n%s\nCOMMIT AND CHAIN"
 )
 
 // MigrationSQL returns the SQL that creates the current schema from nothing, for
@@ -37,60 +58,147 @@ func MigrationSQL(opts ...Option) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return newSchema(cfg.schema).sql(createSchemaSQL + migrationsAfter(0)), nil
+	return newSchema(cfg.schema).sql(createSchemaSQL + migrationsBetween(0, len(migrations))), nil
 }
 
-func migrationsAfter(version int) string {
+// migrationsBetween returns the SQL that takes a schema from one version to another.
+func migrationsBetween(from, to int) string {
 	var sql strings.Builder
-	for v := version + 1; v <= len(migrations); v++ {
+	for v := from + 1; v <= to; v++ {
 		fmt.Fprintf(&sql, "\n-- msgflux schema version %d\n\n", v)
 		if v == 1 {
 			sql.WriteString(createVersionsSQL + "\n")
 		}
-		fmt.Fprintf(&sql, "%s\nINSERT INTO {schema}.migrations VALUES (%d);\n", migrations[v-1], v)
+		sql.WriteString(migrations[v-1] + "\n")
+		if v > 1 {
+			fmt.Fprintf(&sql, defaultVersionSQL, v)
+		}
+		fmt.Fprintf(&sql, recordVersionSQL, v)
 	}
 	return sql.String()
 }
 
 // migrate runs no DDL, and takes no lock, when the schema is current.
 func (s *Store) migrate(ctx context.Context) error {
-	var outdated error
-	err := s.interact(ctx, s.own, func(tx pgx.Tx) error {
-		_, version, err := s.schemaVersion(ctx, tx)
-		if err != nil || version >= len(migrations) {
-			return err
-		}
-		if s.cfg.noMigrate {
-			outdated = fmt.Errorf("pgstore: schema %q is at version %d and needs version %d; run `msgflux migrate`, or apply MigrationSQL",
-				s.schema.name, version, len(migrations))
-			return nil
-		}
-
-		if _, err := tx.Exec(ctx, `SELECT pg_advisory_xact_lock($1::bigint)`, s.schema.lockID("migrate")); err != nil {
-			return err
-		}
-		exists, version, err := s.schemaVersion(ctx, tx)
-		if err != nil || version >= len(migrations) {
-			return err
-		}
-		// Even with IF NOT EXISTS, creating a schema takes a right on the database.
-		sql := migrationsAfter(version)
-		if !exists {
-			sql = createSchemaSQL + sql
-		}
-		_, err = tx.Conn().PgConn().Exec(ctx, s.schema.sql(sql)).ReadAll()
+	var found schemaState
+	err := s.interact(ctx, s.own, func(tx pgx.Tx) (err error) {
+		found, err = s.readSchemaState(ctx, tx)
 		return err
 	})
-	if err != nil {
-		return wrap(fmt.Sprintf("migrate schema %q", s.schema.name), err)
+	if err != nil || found.current() {
+		return wrap(fmt.Sprintf("open schema %q", s.schema.name), err)
 	}
-	return outdated
+	outdated := fmt.Sprintf("schema %q is at version %d and needs version %d", s.schema.name, found.version, len(migrations))
+	if s.cfg.noMigrate {
+		return fmt.Errorf("pgstore: %s; run `msgflux migrate`, or apply MigrationSQL", outdated)
+	}
+
+	m := migrator{Store: s, waitingFor: "the server"}
+	err = m.run(ctx)
+	switch sqlState(err) {
+	case insufficientPrivilege:
+		err = fmt.Errorf("%w; %s, so run `msgflux migrate` as a role that may create it or that owns its tables", err, outdated)
+	case readOnlyTransaction:
+		err = fmt.Errorf("%w; %s, so run `msgflux migrate` on the primary, in a session that may write", err, outdated)
+	case duplicateTable:
+		err = fmt.Errorf("%w; %s", err, ownSchemaAdvice)
+	}
+	return wrap(fmt.Sprintf("migrate schema %q", s.schema.name), err)
 }
 
-func (s *Store) schemaVersion(ctx context.Context, tx pgx.Tx) (exists bool, version int, err error) {
-	var versioned bool
-	if err = tx.QueryRow(ctx, presentSQL, s.schema.name).Scan(&exists, &versioned); err == nil && versioned {
-		err = tx.QueryRow(ctx, s.schema.sql(versionSQL)).Scan(&version)
+// migrator is one process's part in a migration.
+type migrator struct {
+	*Store
+	done       bool
+	waitingFor string
+	// contended is set once a lock could not be had in time.
+	contended bool
+	// building gives the result of the index statement that this process started.
+	building <-chan error
+}
+
+func (m *migrator) run(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, migrateLimit)
+	defer cancel()
+	for pause := 10 * time.Millisecond; ; pause = min(2*pause, breather/2) {
+		err := m.interact(ctx, m.own, func(tx pgx.Tx) error { return m.takeTurn(ctx, tx) })
+		if err == nil && m.done {
+			return nil
+		}
+		if err == nil {
+			err = m.awaitBuild(ctx, migrateLimit)
+		}
+		if err == nil || lostLockRace(err) {
+			err = sleep(ctx, pause/2+rand.N(pause))
+		}
+		if err != nil && ctx.Err() != nil {
+			return fmt.Errorf("gave up waiting for %s: %w", m.waitingFor, ctx.Err())
+		}
+		if err != nil {
+			return err
+		}
 	}
-	return exists, version, err
+}
+
+func (m *migrator) takeTurn(ctx context.Context, tx pgx.Tx) error {
+	var mine bool
+	if err := tx.QueryRow(ctx, takeTurnSQL, m.schema.lockID("migrate")).Scan(&mine); err != nil {
+		return err
+	}
+	if !mine {
+		m.waitingFor = "another process that is migrating"
+		return nil
+	}
+	found, err := m.readSchemaState(ctx, tx)
+	if m.done = found.current(); err != nil || m.done {
+		return err
+	}
+
+	// Nobody uses a new schema yet, so it gets all its versions at once.
+	if found.version == 0 {
+		sql := migrationsBetween(0, len(migrations))
+		// Even with IF NOT EXISTS, creating a schema takes a right on the database.
+		if !found.exists {
+			sql = createSchemaSQL + sql
+		}
+		return m.changeSchema(ctx, tx, sql)
+	}
+	sql := migrationsBetween(found.version, found.version+1)
+	for _, index := range indexesOf(sql) {
+		step, err := m.prepareIndex(ctx, tx, index)
+		if err != nil || step == indexUnderWay {
+			return err
+		}
+		if step == indexBuilt {
+			// Even for an index that exists, the statement would lock its table.
+			sql = strings.Replace(sql, index.statement, "", 1)
+		}
+	}
+	return m.changeSchema(ctx, tx, sql)
+}
+
+// changeSchema runs and commits DDL, if it can have its locks at once.
+func (m *migrator) changeSchema(ctx context.Context, tx pgx.Tx, template string) error {
+	_, err := tx.Conn().PgConn().Exec(ctx, m.schema.sql(fmt.Sprintf(changeSchemaSQL, template))).ReadAll()
+	if lostLockRace(err) {
+		m.contended, m.waitingFor = true, "a long transaction that uses the store's tables (see pg_stat_activity)"
+		// The savepoint has given up the tables, while the advisory lock still keeps
+		// the other starters from trying.
+		return errors.Join(err, sleep(ctx, breather))
+	}
+	return err
+}
+
+func lostLockRace(err error) bool {
+	code := sqlState(err)
+	return code == lockNotAvailable || code == deadlockDetected
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 }

@@ -16,6 +16,8 @@ const quietFor = 10 * time.Second
 // own, which waits for no flush.
 const notifySQL = `SELECT set_config('synchronous_commit', 'off', true), pg_notify($1::text, name) FROM unnest($2::text[]) name`
 
+var errPooled = errors.New("the address is a transaction pooler, which passes on no notifications; give WithListenURL a direct address")
+
 type wakeups struct{ *Store }
 
 // channel is a hash, since a schema's name can be as long as a channel's may be.
@@ -39,6 +41,12 @@ func (s wakeups) Listen(ctx context.Context, wake func(consumers []string)) erro
 	defer context.AfterFunc(s.open, cancel)()
 
 	conn, err := s.listen(ctx)
+	if errors.Is(err, errPooled) && s.cfg.listener == nil {
+		// Nothing is wrong, and trying again would not help. The poll finds the work.
+		wake(nil)
+		<-ctx.Done()
+		err = ctx.Err()
+	}
 	if err != nil {
 		return wrap("listen", err)
 	}
@@ -54,19 +62,17 @@ func (s wakeups) Listen(ctx context.Context, wake func(consumers []string)) erro
 func (s wakeups) listen(ctx context.Context) (*pgx.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
-	var conn *pgx.Conn
+	connect := s.detachConn
 	if s.cfg.listener != nil {
-		var err error
-		if conn, err = pgx.ConnectConfig(ctx, s.cfg.listener); err != nil {
-			return nil, err
-		}
-	} else {
-		// Going through the pool runs the application's connection hooks.
-		pooled, err := s.own.Acquire(ctx)
-		if err != nil {
-			return nil, err
-		}
-		conn = pooled.Hijack()
+		connect = func(ctx context.Context) (*pgx.Conn, error) { return pgx.ConnectConfig(ctx, s.cfg.listener) }
+	}
+	conn, shared, err := openSession(ctx, connect)
+	if err != nil {
+		return nil, err
+	}
+	if shared {
+		closeConn(conn)
+		return nil, errPooled
 	}
 	if _, err := conn.Exec(ctx, "LISTEN "+s.channel()); err != nil {
 		closeConn(conn)
@@ -90,10 +96,4 @@ func awaitNotification(ctx context.Context, conn *pgx.Conn, wake func([]string))
 		return conn.Ping(ping)
 	}
 	return err
-}
-
-func closeConn(conn *pgx.Conn) {
-	ctx, cancel := context.WithTimeout(context.Background(), 50*time.Millisecond)
-	defer cancel()
-	_ = conn.Close(ctx)
 }
