@@ -45,22 +45,28 @@ func writeChart(path string, outcomes []outcome, footnotes []string) error {
 		return errors.New("-chart: none of the workloads that ran is in the chart")
 	}
 	bottom := chartMargin + (len(panels)+1)/2*panelHeight
-	width, height := 2*chartMargin+2*panelWidth, bottom+len(footnotes)*footnoteLine+chartMargin/2
+	width := 2*chartMargin + 2*panelWidth
 
 	var svg bytes.Buffer
-	fmt.Fprintf(&svg, `<svg xmlns="http://www.w3.org/2000/svg" width="%[1]d" height="%[2]d" viewBox="0 0 %[1]d %[2]d" role="img">`+"\n", width, height)
-	fmt.Fprintf(&svg, "<title>MsgFlux beside tuned River and Watermill</title>\n%s", chartStyle)
-	fmt.Fprintf(&svg, `<rect class="card" x="0.5" y="0.5" width="%d" height="%d" rx="8"/>`+"\n", width-1, height-1)
+	beginChart(&svg, "MsgFlux beside tuned River and Watermill", width, bottom, footnotes)
 	for i, o := range panels {
 		fmt.Fprintf(&svg, `<g transform="translate(%d %d)">`+"\n", chartMargin+i%2*(panelWidth+chartMargin/2), chartMargin+i/2*panelHeight)
 		drawPanel(&svg, o)
 		svg.WriteString("</g>\n")
 	}
-	for i, line := range footnotes {
-		fmt.Fprintf(&svg, `<text class="note" x="%d" y="%d">%s</text>`+"\n", chartMargin, bottom+footnoteLine/2+i*footnoteLine, html.EscapeString(line))
-	}
 	svg.WriteString("</svg>\n")
 	return os.WriteFile(path, svg.Bytes(), 0o644)
+}
+
+// beginChart opens the image and draws its card, with the footnotes below bottom.
+func beginChart(svg *bytes.Buffer, title string, width, bottom int, footnotes []string) {
+	height := bottom + len(footnotes)*footnoteLine + chartMargin/2
+	fmt.Fprintf(svg, `<svg xmlns="http://www.w3.org/2000/svg" width="%[1]d" height="%[2]d" viewBox="0 0 %[1]d %[2]d" role="img">`+"\n", width, height)
+	fmt.Fprintf(svg, "<title>%s</title>\n%s", html.EscapeString(title), chartStyle)
+	fmt.Fprintf(svg, `<rect class="card" x="0.5" y="0.5" width="%d" height="%d" rx="8"/>`+"\n", width-1, height-1)
+	for i, line := range footnotes {
+		fmt.Fprintf(svg, `<text class="note" x="%d" y="%d">%s</text>`+"\n", chartMargin, bottom+footnoteLine/2+i*footnoteLine, html.EscapeString(line))
+	}
 }
 
 func drawPanel(svg *bytes.Buffer, o outcome) {

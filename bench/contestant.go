@@ -14,7 +14,8 @@ import (
 type contestant interface {
 	// open readies target, which is a PostgreSQL URL, a SQLite path or empty for
 	// memory, and starts a consumer for each handler. With none the queue only
-	// publishes. Only MsgFlux is given more than one.
+	// publishes. Only MsgFlux, and River and Watermill on PostgreSQL, take more
+	// than one.
 	open(ctx context.Context, target string, handlers ...handler) (queue, error)
 }
 

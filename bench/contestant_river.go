@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -18,6 +19,13 @@ type tunedRiver struct {
 	inTx bool
 	// fewNotifies makes inserts cheaper, and leaves more to the poll.
 	fewNotifies bool
+	// consumers is how many get each message, 1 if unset. A job goes to one worker,
+	// so each consumer has a queue, and a publish inserts a job into every queue.
+	consumers int
+	// retention is how long a completed job is kept, River's default if unset.
+	retention time.Duration
+	// insertPool is the size of the application's pool, transactionPool if unset.
+	insertPool int32
 }
 
 const (
@@ -47,7 +55,7 @@ func (r tunedRiver) open(ctx context.Context, url string, handlers ...handler) (
 		return nil, err
 	}
 	q.addPool(pool)
-	if q.app, err = openPool(ctx, url, transactionPool); err != nil {
+	if q.app, err = openPool(ctx, url, cmp.Or(r.insertPool, transactionPool)); err != nil {
 		return nil, err
 	}
 	q.addPool(q.app)
@@ -68,7 +76,7 @@ func (r tunedRiver) open(ctx context.Context, url string, handlers ...handler) (
 	if q.inserter, err = river.NewClient(riverpgxv5.New(q.app), inserting); err != nil || len(handlers) == 0 {
 		return q, err
 	}
-	workers, err := river.NewClient(driver, riverConfig(handlers[0]))
+	workers, err := river.NewClient(driver, r.workerConfig(handlers))
 	if err != nil {
 		return nil, err
 	}
@@ -76,14 +84,28 @@ func (r tunedRiver) open(ctx context.Context, url string, handlers ...handler) (
 	return q, workers.Start(ctx)
 }
 
-func riverConfig(h handler) *river.Config {
+// riverQueueName is the queue of the i-th consumer.
+func riverQueueName(i int) string {
+	if i == 0 {
+		return river.QueueDefault
+	}
+	return consumerName(i)
+}
+
+func (r tunedRiver) workerConfig(handlers []handler) *river.Config {
 	config := &river.Config{Logger: warnings, FetchCooldown: river.FetchCooldownMin, FetchPollInterval: riverPoll}
-	config.Queues = map[string]river.QueueConfig{river.QueueDefault: {
-		MaxWorkers: riverWorkers, FetchCooldown: river.FetchCooldownMin, FetchPollInterval: riverPoll,
-	}}
+	config.CompletedJobRetentionPeriod = r.retention
+	config.Queues = map[string]river.QueueConfig{}
+	byQueue := map[string]handler{}
+	for i, h := range handlers {
+		byQueue[riverQueueName(i)] = h
+		config.Queues[riverQueueName(i)] = river.QueueConfig{
+			MaxWorkers: riverWorkers, FetchCooldown: river.FetchCooldownMin, FetchPollInterval: riverPoll,
+		}
+	}
 	config.Workers = river.NewWorkers()
 	river.AddWorker(config.Workers, river.WorkFunc(func(_ context.Context, job *river.Job[riverJob]) error {
-		h(job.Args.ID, time.Now())
+		byQueue[job.Queue](job.Args.ID, time.Now())
 		return nil
 	}))
 	return config
@@ -92,11 +114,10 @@ func riverConfig(h handler) *river.Config {
 func (q *riverQueue) publish(ctx context.Context, msgs []message) error {
 	switch {
 	case len(msgs) > 1:
-		jobs := make([]river.InsertManyParams, len(msgs))
-		for i, m := range msgs {
-			jobs[i].Args = riverJob(m)
-		}
-		_, err := q.inserter.InsertManyFast(ctx, jobs)
+		_, err := q.inserter.InsertManyFast(ctx, q.jobs(msgs))
+		return err
+	case q.consumers > 1:
+		_, err := q.inserter.InsertMany(ctx, q.jobs(msgs))
 		return err
 	case q.inTx:
 		return pgx.BeginFunc(ctx, q.app, func(tx pgx.Tx) error {
@@ -107,4 +128,17 @@ func (q *riverQueue) publish(ctx context.Context, msgs []message) error {
 		_, err := q.inserter.Insert(ctx, riverJob(msgs[0]), nil)
 		return err
 	}
+}
+
+// jobs makes one job for each message and consumer.
+func (r tunedRiver) jobs(msgs []message) []river.InsertManyParams {
+	consumers := max(1, r.consumers)
+	jobs := make([]river.InsertManyParams, 0, consumers*len(msgs))
+	for i := range consumers {
+		options := &river.InsertOpts{Queue: riverQueueName(i)}
+		for _, m := range msgs {
+			jobs = append(jobs, river.InsertManyParams{Args: riverJob(m), InsertOpts: options})
+		}
+	}
+	return jobs
 }

@@ -40,10 +40,10 @@ type watermillQueue struct {
 func (w tunedWatermill) open(ctx context.Context, url string, handlers ...handler) (_ queue, err error) {
 	q := &watermillQueue{}
 	defer q.closeOn(ctx, &err)
-	// The subscriber has a connection beyond the publishers', so as not to queue
+	// Each subscriber has a connection beyond the publishers', so as not to queue
 	// behind them.
 	pools := [2]wmsql.Beginner{}
-	for i, size := range [2]int32{watermillPool, 1} {
+	for i, size := range [2]int32{watermillPool, int32(max(1, len(handlers)))} {
 		pool, err := openPool(ctx, url, size)
 		if err != nil {
 			return nil, err
@@ -55,20 +55,23 @@ func (w tunedWatermill) open(ctx context.Context, url string, handlers ...handle
 	if q.publisher, err = wmsql.NewPublisher(pools[0], wmsql.PublisherConfig{SchemaAdapter: schema}, watermillLog); err != nil {
 		return nil, err
 	}
-	if len(handlers) == 0 {
-		return q, nil
+	for i, h := range handlers {
+		subscriber, err := wmsql.NewSubscriber(pools[1], wmsql.SubscriberConfig{
+			ConsumerGroup:    consumerName(i),
+			SchemaAdapter:    schema,
+			OffsetsAdapter:   wmsql.DefaultPostgreSQLOffsetsAdapter{},
+			InitializeSchema: true,
+			PollInterval:     watermillPoll,
+			AckDeadline:      new(time.Duration), // none, which saves a timer for each message
+		}, watermillLog)
+		if err != nil {
+			return nil, err
+		}
+		if err := q.consume(ctx, subscriber, h); err != nil {
+			return nil, err
+		}
 	}
-	subscriber, err := wmsql.NewSubscriber(pools[1], wmsql.SubscriberConfig{
-		SchemaAdapter:    schema,
-		OffsetsAdapter:   wmsql.DefaultPostgreSQLOffsetsAdapter{},
-		InitializeSchema: true,
-		PollInterval:     watermillPoll,
-		AckDeadline:      new(time.Duration), // none, which saves a timer for each message
-	}, watermillLog)
-	if err != nil {
-		return nil, err
-	}
-	return q, q.consume(ctx, subscriber, handlers[0])
+	return q, nil
 }
 
 func (goChannel) open(ctx context.Context, _ string, handlers ...handler) (_ queue, err error) {

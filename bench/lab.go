@@ -12,8 +12,8 @@ import (
 	"github.com/msgflux-go/msgflux/internal/pgtest/cluster"
 )
 
-// serverSettings are the same for every contestant. The first two are stock
-// values, stated because the results mean nothing without them.
+// serverSettings are the same for every contestant of the short workloads. The
+// first two are stock values, stated because the results depend on them.
 var serverSettings = []string{
 	"fsync=on", "synchronous_commit=on", "shared_buffers=1GB", "max_wal_size=8GB", "max_connections=300",
 }
@@ -29,10 +29,10 @@ type lab struct {
 	databases int
 }
 
-func openLab(ctx context.Context, scale float64) (*lab, error) {
+func openLab(ctx context.Context, scale float64, settings ...string) (*lab, error) {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	server, err := cluster.Start(ctx, serverSettings...)
+	server, err := cluster.Start(ctx, settings...)
 	if err != nil {
 		return nil, err
 	}

@@ -6,9 +6,16 @@
 //	go run . -run 'pub-|drain' -only msgflux -cpuprofile cpu.prof
 //	go run . -chart chart.svg
 //
-// Each trial has a fresh database and a warm-up, which also sizes it. A trial
-// fails, and with it the command, unless every message is handled exactly once. A
-// missed floor is reported and is no failure.
+// Each of these short trials has a fresh database and a warm-up, which also sizes
+// it. A trial fails, and with it the command, unless every message is handled
+// exactly once. A missed target is reported and is no failure.
+//
+// The steady workload runs one contestant for ten minutes on a stock PostgreSQL and
+// writes a JSON file. Its report compares such files, and fails if MsgFlux misses a
+// target.
+//
+//	go run . steady -contestant river -mode flat-out -snapshot -out results
+//	go run . steady-report -chart steady.svg results/*.json
 package main
 
 import (
@@ -38,6 +45,24 @@ type config struct {
 
 func main() {
 	serveIfChild()
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	err := command(ctx, os.Args[1:])
+	stop()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "bench:", err)
+		os.Exit(1)
+	}
+}
+
+func command(ctx context.Context, args []string) error {
+	if len(args) > 0 {
+		switch args[0] {
+		case "steady":
+			return steadyCommand(ctx, args[1:], os.Stderr)
+		case "steady-report":
+			return steadyReportCommand(args[1:], os.Stdout)
+		}
+	}
 	var c config
 	flag.StringVar(&c.pattern, "run", "", "run the workloads whose names match this `regexp`")
 	flag.BoolVar(&c.list, "list", false, "list the workloads and exit")
@@ -47,17 +72,10 @@ func main() {
 	flag.StringVar(&c.cpuProfile, "cpuprofile", "", "write a CPU profile, tagged by workload and entrant, to this `file`")
 	flag.StringVar(&c.chart, "chart", "", "draw the headline results in this SVG `file`")
 	flag.Parse()
-
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
-	err := fmt.Errorf("unexpected argument %q: choose workloads with -run", flag.Arg(0))
-	if flag.NArg() == 0 {
-		err = run(ctx, c, os.Stdout, os.Stderr)
+	if flag.NArg() > 0 {
+		return fmt.Errorf("unexpected argument %q: choose workloads with -run, or begin with steady or steady-report", flag.Arg(0))
 	}
-	stop()
-	if err != nil {
-		fmt.Fprintln(os.Stderr, "bench:", err)
-		os.Exit(1)
-	}
+	return run(ctx, c, os.Stdout, os.Stderr)
 }
 
 // choose checks the flags, and returns the workloads that they select.
@@ -107,7 +125,7 @@ func run(ctx context.Context, c config, report, progress io.Writer) (err error) 
 		}
 		defer pprof.StopCPUProfile()
 	}
-	l, err := openLab(ctx, c.scale)
+	l, err := openLab(ctx, c.scale, serverSettings...)
 	if err != nil {
 		return err
 	}
@@ -128,7 +146,7 @@ func run(ctx context.Context, c config, report, progress io.Writer) (err error) 
 		writeOutcome(report, o)
 		outcomes, failures = append(outcomes, o), errors.Join(failures, err)
 	}
-	writeFloors(report, outcomes)
+	writeTargets(report, outcomes)
 	if c.chart != "" {
 		return errors.Join(failures, writeChart(c.chart, outcomes, machine))
 	}

@@ -82,8 +82,8 @@ func writeOutcome(w io.Writer, o outcome) {
 	}
 }
 
-// writeFloors repeats in one table every goal that has a floor.
-func writeFloors(w io.Writer, outcomes []outcome) {
+// writeTargets repeats in one table every goal that has a target.
+func writeTargets(w io.Writer, outcomes []outcome) {
 	var rows [][]string
 	for _, o := range outcomes {
 		for _, g := range o.goals {
@@ -93,19 +93,24 @@ func writeFloors(w io.Writer, outcomes []outcome) {
 		}
 	}
 	if len(rows) > 0 {
-		fmt.Fprint(w, "\n## All floors\n\n")
+		fmt.Fprint(w, "\n## All targets\n\n")
 		writeTable(w, append([]string{"Workload"}, goalHeading...), rows)
 	}
 }
 
-var goalHeading = []string{"Comparison", "Measured", "Floor", "Verdict"}
+var goalHeading = []string{"Comparison", "Measured", "Target", "Verdict"}
 
 func goalRow(o outcome, g goal) []string {
-	measured := ""
-	if value := g.value(o); !math.IsNaN(value) {
-		measured = number(value) + g.unit
+	value := g.value(o)
+	return []string{g.what, withUnit(value, g.unit), g.target, g.verdict(value)}
+}
+
+// withUnit is empty for a figure that was not measured.
+func withUnit(value float64, unit string) string {
+	if math.IsNaN(value) {
+		return ""
 	}
-	return []string{g.what, measured, g.floor, g.verdict(o)}
+	return number(value) + unit
 }
 
 func writeTable(w io.Writer, heading []string, rows [][]string) {

@@ -85,12 +85,12 @@ func (o outcome) values(label string, m metric) []float64 {
 // median is NaN for an entrant that did not run.
 func (o outcome) median(label string, m metric) float64 { return median(o.values(label, m)) }
 
-// goal is a figure worked out from medians, with the floor that it must reach.
+// goal is a figure worked out from medians, with the target that it must reach.
 type goal struct {
 	what, unit string
 	value      func(outcome) float64
-	// floor and reached are unset for a figure that is only shown.
-	floor   string
+	// target and reached are unset for a figure that is only shown.
+	target  string
 	reached func(float64) bool
 }
 
@@ -113,18 +113,20 @@ func level(m metric, label string) goal {
 	return goal{what: fmt.Sprintf("%s (%s)", label, m), value: func(o outcome) float64 { return o.median(label, m) }}
 }
 
-func (g goal) atLeast(floor float64) goal {
-	g.floor, g.reached = "≥ "+number(floor)+g.unit, func(v float64) bool { return v >= floor }
+func (g goal) atLeast(least float64) goal {
+	g.target, g.reached = "≥ "+number(least)+g.unit, func(v float64) bool { return v >= least }
 	return g
 }
 
-func (g goal) atMost(ceiling float64) goal {
-	g.floor, g.reached = "≤ "+number(ceiling)+g.unit, func(v float64) bool { return v <= ceiling }
+func (g goal) atMost(most float64) goal {
+	g.target, g.reached = "≤ "+number(most)+g.unit, func(v float64) bool { return v <= most }
 	return g
 }
 
-func (g goal) verdict(o outcome) string {
-	switch value := g.value(o); {
+const verdictMissed = "**missed**"
+
+func (g goal) verdict(value float64) string {
+	switch {
 	case math.IsNaN(value):
 		return "not run"
 	case g.reached == nil:
@@ -132,6 +134,6 @@ func (g goal) verdict(o outcome) string {
 	case g.reached(value):
 		return "met"
 	default:
-		return "**missed**"
+		return verdictMissed
 	}
 }

@@ -7,8 +7,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/msgflux-go/msgflux"
 )
 
@@ -99,14 +97,11 @@ var underOldSnapshot drive = func(ctx context.Context, t *trial, publish publish
 	if _, err := batches.warmUp(ctx, t, publish); err != nil {
 		return nil, err
 	}
-	conn, err := pgx.Connect(ctx, t.target)
+	release, err := holdSnapshot(ctx, t.target)
 	if err != nil {
 		return nil, err
 	}
-	defer conn.Close(ctx)
-	if _, err := conn.Exec(ctx, `BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT count(*) FROM pg_class`); err != nil {
-		return nil, err
-	}
+	t.running.add(release)
 	n := t.scaled(100_000)
 	var rates [5]float64
 	for i := range rates {
