@@ -1,8 +1,10 @@
 package sqlitestore
 
 import (
+	"cmp"
 	"context"
 	"math"
+	"slices"
 
 	"github.com/ncruces/go-sqlite3"
 
@@ -10,50 +12,49 @@ import (
 )
 
 const (
-	// matchingDead takes the six parameters of filterArgs. An id narrows the range
-	// of the index; the other parts of a filter are tested row by row.
-	matchingDead = `
-		FROM msgflux_deliveries d INDEXED BY msgflux_deliveries_dead
-		CROSS JOIN msgflux_errors e ON e.id = d.last_error
-		WHERE d.` + isDead + `
-			AND d.seq <= iif(?1 = '', 9223372036854775807, (SELECT seq FROM msgflux_messages WHERE id = ?1))
-			AND d.route IN (
-				SELECT r.id FROM msgflux_routes r JOIN msgflux_consumers c ON c.id = r.consumer
-				WHERE ?2 IN ('', c.name) AND ?3 IN ('', r.type))
-			AND (?4 = '' OR instr(e.error, ?4)) AND e.at >= ?5 AND e.at < ?6`
-	firstMatch = `iif(?1 = '', 0, (SELECT seq FROM msgflux_messages WHERE id = ?1))`
+	selectMatchingRoutes = `
+		SELECT r.id, c.name, r.type
+		FROM msgflux_routes r CROSS JOIN msgflux_consumers c ON c.id = r.consumer
+		WHERE ?1 IN ('', c.name) AND ?2 IN ('', r.type)`
 
-	selectDeadLetters = `
-		SELECT page.at, page.error, page.seq, c.name, m.id, m.type, m.key, page.attempts
-		FROM (
-			SELECT d.seq, d.consumer, d.attempts, e.at, e.error` + matchingDead + `
-				AND d.seq >= max(?7, ` + firstMatch + `) AND (d.seq > ?7 OR d.consumer > ?8)
-			ORDER BY d.seq, d.consumer
-			LIMIT ?9) page
-		CROSS JOIN msgflux_messages m ON m.seq = page.seq
-		CROSS JOIN msgflux_consumers c ON c.id = page.consumer
-		ORDER BY page.seq, page.consumer`
+	// matchingDead takes the six parameters of deadRange.args. The route and the
+	// Seqs narrow the range of the index; the error and its time are tested row by row.
+	matchingDead = `
+		FROM msgflux_deliveries d INDEXED BY msgflux_deliveries_dead_route
+		CROSS JOIN msgflux_errors e ON e.id = d.last_error
+		WHERE d.` + isDead + ` AND d.route = ?1 AND d.seq BETWEEN ?2 AND ?3
+			AND (?4 = '' OR instr(e.error, ?4)) AND e.at >= ?5 AND e.at < ?6`
+
+	selectDeadLetters = `SELECT e.at, e.error, d.seq, d.attempts` + matchingDead + ` ORDER BY d.seq LIMIT ?7`
 
 	selectDeadGroups = `
-		SELECT c.name, r.type, g.error, g.size, g.first, g.last
-		FROM (
-			SELECT d.route, e.error, count(*) AS size, min(e.at) AS first, max(e.at) AS last` + matchingDead + `
-				AND d.seq >= ` + firstMatch + `
-			GROUP BY d.route, e.error) g
-		CROSS JOIN msgflux_routes r ON r.id = g.route
-		CROSS JOIN msgflux_consumers c ON c.id = r.consumer
-		ORDER BY g.size DESC, c.name, r.type, g.error
+		SELECT e.error, count(*), min(e.at), max(e.at)` + matchingDead + `
+		GROUP BY e.error
+		ORDER BY count(*) DESC, e.error
 		LIMIT ?7`
 
-	// A replayed member of a line waits there until advanceLine finds it first.
-	replayDead = `
-		UPDATE msgflux_deliveries
-		SET failures = 0, lapses = 0,
-			state = iif(?4 OR state = ` + deadFirst + `, ` + pending + `, ` + blocked + `),
-			due = iif(?4 OR state = ` + deadFirst + `, ?3, NULL)` + thisDelivery
+	replayDead = `UPDATE msgflux_deliveries SET failures = 0, lapses = 0, state = ?3, due = nullif(?4, 0)` + thisDelivery
 )
 
-func filterArgs(f store.DeadFilter, more ...any) []any {
+// deadRange is where one route's dead letters that match a filter can lie.
+type deadRange struct {
+	route             int64
+	name, messageType string
+	first, last       int64 // Seqs
+}
+
+func deadRanges(s *session, f store.DeadFilter) []deadRange {
+	first, last := int64(1), int64(math.MaxInt64)
+	if f.ID != "" {
+		first = s.integer(`SELECT seq FROM msgflux_messages WHERE id = ?`, f.ID)
+		last = first
+	}
+	return collect(s.rows(selectMatchingRoutes, f.Consumer, f.Type), func(row *sqlite3.Stmt) deadRange {
+		return deadRange{row.ColumnInt64(0), row.ColumnText(1), row.ColumnText(2), first, last}
+	})
+}
+
+func (r deadRange) args(f store.DeadFilter, limit int) []any {
 	since, until := int64(math.MinInt64), int64(math.MaxInt64)
 	// Rounding up keeps both bounds exact against times in whole microseconds.
 	if !f.Since.IsZero() {
@@ -62,21 +63,35 @@ func filterArgs(f store.DeadFilter, more ...any) []any {
 	if !f.Until.IsZero() {
 		until = f.Until.Add(999).UnixMicro()
 	}
-	return append([]any{f.ID, f.Consumer, f.Type, f.ErrorContains, since, until}, more...)
+	return []any{r.route, r.first, r.last, f.ErrorContains, since, until, limit}
 }
 
+// DeadLetters merges a page from each route. Those of one message go by consumer name.
 func (a admin) DeadLetters(ctx context.Context, req store.DeadLettersRequest) ([]store.DeadLetter, error) {
 	var page []store.DeadLetter
 	err := a.db.read(ctx, a.db.reports, func(s *session) {
-		args := filterArgs(req.Filter, req.After.Seq, consumerIDs{}.of(s, req.After.Consumer), req.Limit)
-		page = collect(s.rows(selectDeadLetters, args...), func(row *sqlite3.Stmt) store.DeadLetter {
-			return store.DeadLetter{
-				Failure: scanFailure(row),
-				Ref:     store.DeliveryRef{Seq: row.ColumnInt64(2), Consumer: row.ColumnText(3)},
-				ID:      row.ColumnText(4), Type: row.ColumnText(5), Key: row.ColumnText(6),
-				Attempts: row.ColumnInt(7),
+		for _, r := range deadRanges(s, req.Filter) {
+			r.first = max(r.first, req.After.Seq)
+			if r.first == req.After.Seq && r.name <= req.After.Consumer {
+				r.first++
 			}
-		})
+			if n := len(page); n > 0 && n == req.Limit {
+				r.last = min(r.last, page[n-1].Ref.Seq) // later ones would fall off the page
+			}
+			for row := range s.rows(selectDeadLetters, r.args(req.Filter, req.Limit)...) {
+				ref := store.DeliveryRef{Seq: row.ColumnInt64(2), Consumer: r.name}
+				page = append(page, store.DeadLetter{Ref: ref, Type: r.messageType, Attempts: row.ColumnInt(3), Failure: scanFailure(row)})
+			}
+			slices.SortFunc(page, func(a, b store.DeadLetter) int {
+				return cmp.Or(cmp.Compare(a.Ref.Seq, b.Ref.Seq), cmp.Compare(a.Ref.Consumer, b.Ref.Consumer))
+			})
+			page = firstOf(page, req.Limit)
+		}
+		for i := range page {
+			for row := range s.rows(`SELECT id, key FROM msgflux_messages WHERE seq = ?`, page[i].Ref.Seq) {
+				page[i].ID, page[i].Key = row.ColumnText(0), row.ColumnText(1)
+			}
+		}
 	})
 	return answer("dead letters", page, err)
 }
@@ -84,36 +99,65 @@ func (a admin) DeadLetters(ctx context.Context, req store.DeadLettersRequest) ([
 func (a admin) DeadGroups(ctx context.Context, req store.DeadGroupsRequest) ([]store.DeadGroup, error) {
 	var groups []store.DeadGroup
 	err := a.db.read(ctx, a.db.reports, func(s *session) {
-		groups = collect(s.rows(selectDeadGroups, filterArgs(req.Filter, req.Limit)...), func(row *sqlite3.Stmt) store.DeadGroup {
-			return store.DeadGroup{
-				Consumer: row.ColumnText(0), Type: row.ColumnText(1), Error: row.ColumnText(2),
-				Count: row.ColumnInt64(3), First: timeAt(row.ColumnInt64(4)), Last: timeAt(row.ColumnInt64(5)),
+		for _, r := range deadRanges(s, req.Filter) {
+			for row := range s.rows(selectDeadGroups, r.args(req.Filter, req.Limit)...) {
+				groups = append(groups, store.DeadGroup{
+					Consumer: r.name, Type: r.messageType, Error: row.ColumnText(0),
+					Count: row.ColumnInt64(1), First: timeAt(row.ColumnInt64(2)), Last: timeAt(row.ColumnInt64(3)),
+				})
 			}
-		})
+		}
 	})
-	return answer("dead groups", groups, err)
+	slices.SortFunc(groups, func(a, b store.DeadGroup) int {
+		return cmp.Or(cmp.Compare(b.Count, a.Count), cmp.Compare(a.Consumer, b.Consumer), cmp.Compare(a.Type, b.Type), cmp.Compare(a.Error, b.Error))
+	})
+	return answer("dead groups", firstOf(groups, req.Limit), err)
 }
 
+func firstOf[T any](items []T, limit int) []T { return items[:min(len(items), max(limit, 0))] }
+
 func (a admin) Replay(ctx context.Context, refs []store.DeliveryRef) (int, error) {
-	return a.changeDead(ctx, "replay", refs, func(s *session, d delivery) {
-		s.exec(replayDead, d.seq, d.consumer, s.now, d.key == "")
-	})
+	return a.changeDead(ctx, "replay", refs, replay)
+}
+
+func replay(s *session, d delivery) delivery {
+	order := orderOf(s, d.consumer)
+	d = d.adoptKey(s, order)
+	if d.key == "" || d.state == stateDeadFirst && !d.isLatecomer() {
+		s.exec(replayDead, d.seq, d.consumer, statePending, s.now)
+		return d
+	}
+	// It waits in its line until advanceLine finds it first.
+	s.exec(replayDead, d.seq, d.consumer, stateBlocked, 0)
+	if d.isLatecomer() {
+		d.order = order
+		s.exec(setLine, d.seq, d.consumer, d.key, int(order))
+		if order == store.LatestOnly {
+			supersede(s, d.route, d.key, d.seq)
+		}
+		if d.outdated(s) {
+			d.remove(s, store.Superseded)
+		}
+	}
+	return d
 }
 
 func (a admin) Discard(ctx context.Context, refs []store.DeliveryRef) (int, error) {
-	return a.changeDead(ctx, "discard", refs, func(s *session, d delivery) { d.remove(s, store.Discarded) })
+	return a.changeDead(ctx, "discard", refs, func(s *session, d delivery) delivery {
+		d.remove(s, store.Discarded)
+		return d
+	})
 }
 
 // changeDead moves the lines on only when all refs are done, so that their order
 // does not decide which of one key comes first.
-func (a admin) changeDead(ctx context.Context, call string, refs []store.DeliveryRef, change func(*session, delivery)) (int, error) {
+func (a admin) changeDead(ctx context.Context, call string, refs []store.DeliveryRef, change func(*session, delivery) delivery) (int, error) {
 	var changed []delivery
 	err := a.db.write(ctx, synced, func(s *session) {
 		ids := consumerIDs{}
 		for _, ref := range refs {
-			if d, ok := findDelivery(s, selectDeliveries+thisDelivery+` AND `+isDead, ref.Seq, ids.of(s, ref.Consumer)); ok {
-				change(s, d)
-				changed = append(changed, d)
+			if d, ok := findDelivery(s, selectDelivery+` AND `+isDead, ref.Seq, ids.of(s, ref.Consumer)); ok {
+				changed = append(changed, change(s, d))
 			}
 		}
 		for _, d := range changed {

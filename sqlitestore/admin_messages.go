@@ -40,12 +40,16 @@ const (
 		WHERE m.seq = ?1
 		ORDER BY c.name`
 
-	selectSchedules = `
-		SELECT s.id, s.type, m.key, s.due
+	// Schedules are listed one due time after another, so that a list of one type
+	// leaps over the times at which only other types are due.
+	selectSchedulesAt = `
+		SELECT s.id, s.type, m.key
 		FROM msgflux_schedules s INDEXED BY msgflux_schedules_due CROSS JOIN msgflux_messages m ON m.id = s.id
-		WHERE s.due IS NOT NULL AND (s.due, s.id) > (?1, ?2) AND (?3 = '' OR s.type = ?3)
-		ORDER BY s.due, s.id
+		WHERE s.due = ?1 AND s.id > ?2 AND ?3 IN ('', s.type)
+		ORDER BY s.id
 		LIMIT ?4`
+
+	nextDueOfType = `SELECT due FROM msgflux_schedules INDEXED BY msgflux_schedules_type WHERE due > ?1 AND type = ?2 ORDER BY due LIMIT 1`
 )
 
 func (a admin) Find(ctx context.Context, req store.FindRequest) ([]store.MessageStatus, error) {
@@ -86,15 +90,31 @@ func scanFailure(row *sqlite3.Stmt) store.Failure {
 }
 
 func (a admin) Schedules(ctx context.Context, req store.SchedulesRequest) ([]store.Schedule, error) {
-	after := int64(math.MinInt64)
-	if req.AfterID != "" {
-		after = req.AfterAt.UnixMicro()
+	at, afterID := int64(math.MinInt64), req.AfterID
+	if afterID != "" {
+		at = req.AfterAt.UnixMicro()
 	}
 	var page []store.Schedule
 	err := a.db.read(ctx, a.db.reports, func(s *session) {
-		page = collect(s.rows(selectSchedules, after, req.AfterID, req.Type, req.Limit), func(row *sqlite3.Stmt) store.Schedule {
-			return store.Schedule{ID: row.ColumnText(0), Type: row.ColumnText(1), Key: row.ColumnText(2), At: timeAt(row.ColumnInt64(3))}
-		})
+		for found := true; found && len(page) < req.Limit; afterID = "" {
+			for row := range s.rows(selectSchedulesAt, at, afterID, req.Type, req.Limit-len(page)) {
+				page = append(page, store.Schedule{ID: row.ColumnText(0), Type: row.ColumnText(1), Key: row.ColumnText(2), At: timeAt(at)})
+			}
+			at, found = nextDueTime(s, at, req.Type)
+		}
 	})
 	return answer("schedules", page, err)
+}
+
+// nextDueTime finds the first time after the given one at which a schedule of a
+// type is due. An empty type stands for any.
+func nextDueTime(s *session, after int64, messageType string) (int64, bool) {
+	query, args := nextDue, []any{after}
+	if messageType != "" {
+		query, args = nextDueOfType, append(args, messageType)
+	}
+	for row := range s.rows(query, args...) {
+		return row.ColumnInt64(0), true
+	}
+	return 0, false
 }

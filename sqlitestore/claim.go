@@ -15,7 +15,7 @@ const maxClaim = 10_000
 const (
 	// There is no LIMIT: the index gives the order, and the reader stops.
 	selectDue = `
-		SELECT d.due, d.seq, c.id
+		SELECT d.due, d.seq, c.id, d.state = ` + leased + `
 		FROM msgflux_consumers c
 		CROSS JOIN msgflux_routes r ON r.consumer = c.id AND r.type = ?2
 		CROSS JOIN msgflux_deliveries d INDEXED BY msgflux_deliveries_due ON d.route = r.id AND d.due <= ?3
@@ -40,7 +40,9 @@ func (s *Store) Claim(ctx context.Context, req store.ClaimRequest) (store.ClaimR
 	var res store.ClaimResult
 	var found bool
 	err := s.db.read(ctx, s.db.readers, func(s *session) {
-		found = slices.ContainsFunc(req.Wants, func(w store.Want) bool { return len(longestDue(s, w, 1)) > 0 })
+		found = slices.ContainsFunc(req.Wants, func(w store.Want) bool {
+			return len(longestDue(s, w, 1)) > 0 || len(lineUps(s, consumerIDs{}.of(s, w.Consumer))) > 0
+		})
 	})
 	if err == nil && found {
 		// The sync also covers the completion that let a line move on.
@@ -54,8 +56,15 @@ func (s *Store) Claim(ctx context.Context, req store.ClaimRequest) (store.ClaimR
 }
 
 func claim(s *session, req store.ClaimRequest, want store.Want, res *store.ClaimResult) {
+	if !lineUpBacklog(s, consumerIDs{}.of(s, want.Consumer)) {
+		res.More = append(res.More, want.Consumer)
+		return
+	}
 	limit := min(want.Limit, maxClaim)
 	due := longestDue(s, want, limit+1)
+	for placeLapsed(s, due) {
+		due = longestDue(s, want, limit+1)
+	}
 	taken, bytes := 0, 0
 	for run := range runs(due[:min(len(due), limit)], func(a, b candidate) bool { return b.seq == a.seq+1 }) {
 		first, last, consumer := run[0].seq, run[0].seq, run[0].consumer
@@ -81,7 +90,10 @@ func claim(s *session, req store.ClaimRequest, want store.Want, res *store.Claim
 	}
 }
 
-type candidate struct{ due, seq, consumer int64 }
+type candidate struct {
+	due, seq, consumer int64
+	lapsed             bool
+}
 
 // longestDue merges the first n due deliveries of each wanted type.
 func longestDue(s *session, want store.Want, n int) []candidate {
@@ -89,7 +101,7 @@ func longestDue(s *session, want store.Want, n int) []candidate {
 	for _, messageType := range want.Types {
 		enough := len(all) + n
 		for row := range s.rows(selectDue, want.Consumer, messageType, s.now) {
-			all = append(all, candidate{row.ColumnInt64(0), row.ColumnInt64(1), row.ColumnInt64(2)})
+			all = append(all, candidate{row.ColumnInt64(0), row.ColumnInt64(1), row.ColumnInt64(2), row.ColumnBool(3)})
 			if len(all) >= enough {
 				break
 			}

@@ -20,12 +20,24 @@ const (
 	isDead = `state IN (` + deadFirst + `, ` + dead + `)`
 )
 
+// The same values, for Go.
+const (
+	statePending = iota + 1
+	stateFailed
+	stateLeased
+	stateDeadFirst
+	stateDead
+	stateBlocked
+)
+
 const (
 	// selectDeliveries is what scanDelivery reads.
-	selectDeliveries = `SELECT seq, consumer, route, ordering, key, attempts, due FROM msgflux_deliveries `
+	selectDeliveries = `SELECT seq, consumer, route, ordering, key, attempts, due, state FROM msgflux_deliveries `
 
 	// thisDelivery takes the first two parameters.
 	thisDelivery = ` WHERE seq = ?1 AND consumer = ?2`
+
+	selectDelivery = selectDeliveries + thisDelivery
 
 	insertError = `INSERT INTO msgflux_errors (seq, consumer, at, error) VALUES (?, ?, ?, ?)`
 
@@ -41,13 +53,14 @@ type delivery struct {
 	key                  string // empty outside a line
 	attempts             int
 	due                  int64 // zero when blocked or dead
+	state                int
 }
 
 func scanDelivery(row *sqlite3.Stmt) delivery {
 	return delivery{
 		seq: row.ColumnInt64(0), consumer: row.ColumnInt64(1), route: row.ColumnInt64(2),
 		order: store.Order(row.ColumnInt(3)), key: row.ColumnText(4),
-		attempts: row.ColumnInt(5), due: row.ColumnInt64(6),
+		attempts: row.ColumnInt(5), due: row.ColumnInt64(6), state: row.ColumnInt(7),
 	}
 }
 

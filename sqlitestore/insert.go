@@ -12,7 +12,10 @@ import (
 const (
 	// A rollback takes the counter back. Starting from the clock keeps the
 	// numbers that it had given out from being used again.
-	reserveSeqs = `UPDATE msgflux_sequence SET last = max(last, ?1) + ?2 RETURNING last - ?2 + 1`
+	reserveSeqs = `
+		INSERT INTO msgflux_sequence (id, last) VALUES (1, ?1 + ?2)
+		ON CONFLICT DO UPDATE SET last = max(last, ?1) + ?2
+		RETURNING last - ?2 + 1`
 
 	insertMessage = `
 		INSERT OR FAIL INTO msgflux_messages
@@ -59,6 +62,9 @@ func insertOffered(s *session, req store.LeasedInsertRequest) store.LeasedInsert
 		}
 		if !putMessage(s, seq, to.consumers, m) {
 			res.Placements[i] = duplicate(s, m.ID)
+			if res.Placements[i].HolderNonce != m.Nonce {
+				res.Placements[i].Holder = loadMessage(s, m.ID)
+			}
 			continue
 		}
 		res.Placements[i] = store.Placement{Status: store.Stored, Seq: seq}
@@ -97,6 +103,13 @@ func scanMessage(row *sqlite3.Stmt) store.Message {
 		Headers:     row.ColumnBlob(6, nil),
 		Payload:     row.ColumnBlob(7, nil),
 	}
+}
+
+func loadMessage(s *session, id string) *store.Message {
+	for row := range s.rows(`SELECT `+messageColumns+` FROM msgflux_messages m WHERE m.id = ?`, id) {
+		return new(scanMessage(row))
+	}
+	return nil
 }
 
 // duplicate describes the holder of an id.

@@ -9,20 +9,19 @@ import (
 // A line has no row of its own: it is the deliveries of one consumer and key. Its
 // blocked members have no due time, so a claim never meets them.
 const (
-	upsertOrder = `
-		INSERT INTO msgflux_consumers (name, ordering) VALUES (?1, ?2)
-		ON CONFLICT DO UPDATE SET ordering = ?2 WHERE ordering <> ?2`
-
 	// selectHolding selects the dead letters that hold a consumer's keys.
-	selectHolding = selectDeliveries + `INDEXED BY msgflux_deliveries_dead
-		WHERE ` + isDead + ` AND state = ` + deadFirst + ` AND consumer = (SELECT id FROM msgflux_consumers WHERE name = ?1)`
+	selectHolding = selectDeliveries + `INDEXED BY msgflux_deliveries_dead_route
+		WHERE ` + isDead + ` AND state = ` + deadFirst + ` AND route IN (SELECT id FROM msgflux_routes WHERE consumer = ?1)`
 
 	stopHolding = `UPDATE OR FAIL msgflux_deliveries SET state = ` + dead + thisDelivery
 
 	inLine = ` FROM msgflux_deliveries INDEXED BY msgflux_deliveries_line WHERE consumer = ?1 AND key = ?2`
 
-	lineHasFirst = `SELECT 1` + inLine + ` AND state <= ` + deadFirst
-	nextInLine   = `SELECT seq` + inLine + ` AND state = ` + blocked + ` ORDER BY seq`
+	nextInLine = `SELECT seq` + inLine + ` AND state = ` + blocked + ` ORDER BY seq`
+
+	// isHeldUp tells whether the blocked delivery ?3 must go on waiting. A latecomer
+	// that died before its turn holds up only those behind it.
+	isHeldUp = `SELECT 1` + inLine + ` AND state <= ` + deadFirst + ` AND NOT (state = ` + deadFirst + ` AND ordering = 0 AND seq > ?3)`
 
 	insertBlocked = `
 		INSERT OR FAIL INTO msgflux_deliveries (seq, consumer, route, state, ordering, key)
@@ -35,6 +34,9 @@ const (
 
 	selectReplaced = sameValue + ` AND seq < ?3 AND state <> ` + leased
 	selectNewer    = sameValue + ` AND seq > ?3`
+
+	// selectNewerLeased also finds a latecomer, which is not in the index of values.
+	selectNewerLeased = `SELECT 1` + inLine + ` AND state = ` + leased + ` AND seq > ?3 AND route = ?4`
 )
 
 type keys struct{ db *database }
@@ -42,15 +44,30 @@ type keys struct{ db *database }
 func (k keys) SetOrders(ctx context.Context, orders map[string]store.Order) error {
 	return named("set orders", k.db.write(ctx, synced, func(s *session) {
 		for name, order := range orders {
-			if s.exec(upsertOrder, name, int(order)) > 0 {
-				freeKeys(s, name)
-			}
+			setOrder(s, addConsumer(s, name), order)
 		}
 	}))
 }
 
+func orderOf(s *session, consumer int64) store.Order {
+	return store.Order(s.integer(`SELECT ordering FROM msgflux_consumers WHERE id = ?`, consumer))
+}
+
+// setOrder puts an order in force. Claims finish lining up a backlog that is too
+// large for one call.
+func setOrder(s *session, consumer int64, order store.Order) {
+	if before := orderOf(s, consumer); before != order {
+		s.exec(`UPDATE msgflux_consumers SET ordering = ?2 WHERE id = ?1`, consumer, int(order))
+		freeKeys(s, consumer)
+		if before == store.Unordered {
+			startLineUp(s, consumer)
+		}
+	}
+	lineUpBacklog(s, consumer)
+}
+
 // freeKeys takes a consumer's dead letters out of their lines.
-func freeKeys(s *session, consumer string) {
+func freeKeys(s *session, consumer int64) {
 	for _, d := range collect(s.rows(selectHolding, consumer), scanDelivery) {
 		s.exec(stopHolding, d.seq, d.consumer)
 		d.advanceLine(s, s.now)
@@ -64,27 +81,37 @@ func joinLine(s *session, r route, seq int64, key string) {
 	s.exec(insertBlocked, seq, r.consumer, r.id, int(r.order), key)
 	due := s.now
 	if r.order == store.LatestOnly {
-		for _, old := range collect(s.rows(selectReplaced, r.id, key, seq), scanDelivery) {
-			old.remove(s, store.Superseded)
-			if old.due != 0 {
-				due = min(due, old.due) // or a hot key would go to the back for ever
-			}
-		}
+		due = supersede(s, r.id, key, seq)
 	}
 	delivery{consumer: r.consumer, key: key}.advanceLine(s, due)
 }
 
+// supersede ends the values of a key that are older than seq and not leased. It
+// returns when their successor is due: no later than they were, or a hot key would
+// go to the back for ever.
+func supersede(s *session, route int64, key string, seq int64) (due int64) {
+	due = s.now
+	for _, old := range collect(s.rows(selectReplaced, route, key, seq), scanDelivery) {
+		old.remove(s, store.Superseded)
+		if old.due != 0 {
+			due = min(due, old.due)
+		}
+	}
+	return due
+}
+
 // advanceLine gives d's line a first member, due at the given time, if it lacks one.
 func (d delivery) advanceLine(s *session, due int64) {
-	if d.key == "" || s.exists(lineHasFirst, d.consumer, d.key) {
+	if d.key == "" {
 		return
 	}
-	if next := s.integer(nextInLine, d.consumer, d.key); next != 0 {
+	if next := s.integer(nextInLine, d.consumer, d.key); next != 0 && !s.exists(isHeldUp, d.consumer, d.key, next) {
 		s.exec(unblock, next, d.consumer, due)
 	}
 }
 
-// outdated reports whether a newer value arrived while d was leased.
+// outdated reports whether a newer value of d's key and type waits or runs.
 func (d delivery) outdated(s *session) bool {
-	return d.order == store.LatestOnly && s.exists(selectNewer, d.route, d.key, d.seq)
+	return d.order == store.LatestOnly &&
+		(s.exists(selectNewer, d.route, d.key, d.seq) || s.exists(selectNewerLeased, d.consumer, d.key, d.seq, d.route))
 }

@@ -15,9 +15,12 @@ import (
 //go:embed migrations/001_tables.sql
 var migration1 string
 
+//go:embed migrations/002_fleet.sql
+var migration2 string
+
 // migrations holds version n at index n-1. A migration only adds, so that an
 // older release can still use the file.
-var migrations = []string{migration1}
+var migrations = []string{migration1, migration2}
 
 const useWAL = "PRAGMA journal_mode = WAL;\n"
 

@@ -8,25 +8,43 @@ import (
 	"github.com/msgflux-go/msgflux/store"
 )
 
-// purgeScan bounds the rows that one call looks at, and so the time for which it
-// holds the lock.
+// purgeScan bounds the receipts that one call removes and the messages that its
+// backfill looks at, and so the time for which it holds the lock.
 const purgeScan = 10_000
 
 const (
-	selectOldest = `
-		SELECT seq, stored_at, EXISTS (SELECT 1 FROM msgflux_deliveries d WHERE d.seq = m.seq)
-		FROM msgflux_messages m
-		WHERE seq > max(?, 0)
-		ORDER BY seq`
+	// An audience is a value of msgflux_messages.consumers. This leaps from one to
+	// the next, and gives the longest retention among its consumers.
+	nextAudience = `
+		SELECT p.consumers, (
+			SELECT max(t.retention) FROM json_each(p.consumers) c CROSS JOIN msgflux_retentions t ON t.consumer = c.value)
+		FROM msgflux_purgeable p WHERE p.consumers > ?1 ORDER BY p.consumers LIMIT 1`
 
-	deleteCancelled = `
-		DELETE FROM msgflux_schedules
-		WHERE id IN (SELECT id FROM msgflux_schedules WHERE cancelled_at <= ? LIMIT ?)
-		RETURNING id`
+	selectPurgeable = `SELECT seq FROM msgflux_purgeable WHERE consumers = ?1 AND stored_at <= ?2 ORDER BY stored_at LIMIT ?3`
+
+	// nextCancelledType is nextAudience for cancelled schedules, whose consumers are
+	// those subscribed to their type.
+	nextCancelledType = `
+		SELECT s.type, (
+			SELECT max(t.retention) FROM msgflux_routes r CROSS JOIN msgflux_retentions t ON t.consumer = r.consumer
+			WHERE r.type = s.type AND r.subscribed)
+		FROM msgflux_schedules s INDEXED BY msgflux_schedules_cancelled_type
+		WHERE s.cancelled_at IS NOT NULL AND s.type > ?1 ORDER BY s.type LIMIT 1`
+
+	selectCancelled = `
+		SELECT id FROM msgflux_schedules INDEXED BY msgflux_schedules_cancelled_type
+		WHERE type = ?1 AND cancelled_at <= ?2 LIMIT ?3`
+
+	selectBackfillEnd = `SELECT seq FROM msgflux_messages WHERE seq BETWEEN 1 AND ?1 ORDER BY seq DESC LIMIT 1 OFFSET ?2`
+
+	backfillRange = `
+		INSERT OR IGNORE INTO msgflux_purgeable (consumers, stored_at, seq)
+		SELECT consumers, stored_at, seq FROM msgflux_messages m
+		WHERE seq > ?1 AND seq <= ?2 AND (SELECT min(d.consumer) FROM msgflux_deliveries d WHERE d.seq = m.seq) IS NULL`
 
 	deleteReceipts = `
 		DELETE FROM msgflux_receipts
-		WHERE (at, issuer, number) IN (SELECT at, issuer, number FROM msgflux_receipts WHERE at < ? LIMIT ?)`
+		WHERE at < coalesce((SELECT at + 1 FROM msgflux_receipts WHERE at < ?1 ORDER BY at LIMIT 1 OFFSET ?2 - 1), ?1)`
 )
 
 // Purge implements [store.Store]. The file does not shrink; SQLite uses the freed
@@ -34,54 +52,64 @@ const (
 func (s *Store) Purge(ctx context.Context, req store.PurgeRequest) (store.PurgeResult, error) {
 	var res store.PurgeResult
 	err := s.db.write(ctx, unsynced, func(s *session) {
-		res = purgeMessages(s, req)
-		if !res.More {
-			res.Removed += purgeCancelled(s, s.after(-req.OlderThan), req.Limit-res.Removed)
-			res.More = res.Removed > 0 && res.Removed == req.Limit
-		}
-		if s.exec(deleteReceipts, s.after(-store.ReceiptLife), purgeScan) == purgeScan {
-			res.More = true
-		}
+		res.More = backfill(s)
+		res.Removed = purgeMessages(s, req)
+		req.Limit -= res.Removed
+		cancelled := purgeCancelled(s, req)
+		res.Removed += cancelled
+		receipts := s.exec(deleteReceipts, s.after(-store.ReceiptLife), purgeScan)
+		res.More = res.More || res.Removed > 0 && cancelled == req.Limit || receipts >= purgeScan
 		s.exec(`DELETE FROM msgflux_announcements WHERE until <= ?`, s.now)
+		s.exec(`DELETE FROM msgflux_declarations WHERE until <= ?`, s.now)
 	})
 	return answer("purge", res, err)
 }
 
-// purgeMessages walks by Seq, which is the order of storing, and so needs no
-// index on time.
-func purgeMessages(s *session, req store.PurgeRequest) store.PurgeResult {
-	res := store.PurgeResult{Cursor: req.Cursor}
-	var finished []int64
-	cutoff, seen := s.after(-req.OlderThan), 0
-	for row := range s.rows(selectOldest, req.Cursor) {
-		storedAt := row.ColumnInt64(1)
-		// A row from the future, left by a clock that was set back, says nothing
-		// about those after it.
-		if storedAt > cutoff && storedAt <= s.now {
-			break
-		}
-		if res.More = len(finished) >= req.Limit || seen == purgeScan; res.More {
-			break
-		}
-		seen++
-		res.Cursor = row.ColumnInt64(0)
-		if storedAt <= cutoff && !row.ColumnBool(2) {
-			finished = append(finished, res.Cursor)
-		}
+// backfill adds to msgflux_purgeable a batch of the messages that finished before
+// that table was made, and reports whether any may be left.
+func backfill(s *session) bool {
+	from := s.integer(`SELECT seq FROM msgflux_backfill`)
+	if from <= 0 {
+		return false
 	}
-	for _, seq := range finished {
-		s.exec(`DELETE FROM msgflux_messages WHERE seq = ?`, seq)
-		s.exec(`DELETE FROM msgflux_finished WHERE seq = ?`, seq)
-		s.exec(`DELETE FROM msgflux_errors WHERE seq = ?`, seq)
-	}
-	res.Removed = len(finished)
-	return res
+	to := s.integer(selectBackfillEnd, from, purgeScan)
+	s.exec(backfillRange, to, from)
+	s.exec(`UPDATE msgflux_backfill SET seq = ?`, to)
+	return to > 0
 }
 
-func purgeCancelled(s *session, cutoff int64, limit int) int {
-	ids := collect(s.rows(deleteCancelled, cutoff, limit), func(row *sqlite3.Stmt) string { return row.ColumnText(0) })
+func purgeMessages(s *session, req store.PurgeRequest) int {
+	seqs := expired(s, req, nextAudience, selectPurgeable, func(row *sqlite3.Stmt) int64 { return row.ColumnInt64(0) })
+	for _, seq := range seqs {
+		s.exec(`DELETE FROM msgflux_messages WHERE seq = ?`, seq)
+		s.exec(`DELETE FROM msgflux_finished WHERE seq = ?`, seq)
+		s.exec(`DELETE FROM msgflux_errors INDEXED BY msgflux_errors_delivery WHERE seq = ?`, seq)
+	}
+	return len(seqs)
+}
+
+func purgeCancelled(s *session, req store.PurgeRequest) int {
+	ids := expired(s, req, nextCancelledType, selectCancelled, func(row *sqlite3.Stmt) string { return row.ColumnText(0) })
 	for _, id := range ids {
-		s.exec(`DELETE FROM msgflux_messages WHERE id = ?`, id)
+		s.exec(deleteSchedule, id)
+		s.exec(deleteMessageByID, id)
 	}
 	return len(ids)
+}
+
+// expired lists up to req.Limit things that nobody asks to keep. They lie in groups
+// that each have one retention, so nothing that has to stay is read. nextGroup
+// selects the group after a given one with its retention, and members selects from
+// a group what is old enough.
+func expired[T any](s *session, req store.PurgeRequest, nextGroup, members string, scan func(*sqlite3.Stmt) T) []T {
+	var all []T
+	for group, found := "", true; found && len(all) < req.Limit; {
+		found = false
+		for row := range s.rows(nextGroup, group) {
+			group, found = row.ColumnText(0), true
+			cutoff := s.now - max(req.OlderThan.Microseconds(), row.ColumnInt64(1))
+			all = append(all, collect(s.rows(members, group, cutoff, req.Limit-len(all)), scan)...)
+		}
+	}
+	return all
 }

@@ -16,6 +16,9 @@ const (
 			WHEN cancelled_at IS NULL THEN type = ?2
 			ELSE type <> ?2 OR (SELECT nonce FROM msgflux_messages WHERE id = ?1) <> ?3 END`
 
+	deleteSchedule    = `DELETE FROM msgflux_schedules WHERE id = ?`
+	deleteMessageByID = `DELETE FROM msgflux_messages WHERE id = ?`
+
 	cancelSchedule = `UPDATE msgflux_schedules SET due = NULL, cancelled_at = ?2 WHERE id = ?1 AND due IS NOT NULL`
 
 	// Going type by type keeps a backlog that nobody subscribes to out of the way.
@@ -27,6 +30,8 @@ const (
 		CROSS JOIN msgflux_messages m ON m.id = s.id
 		ORDER BY s.due, s.seq
 		LIMIT ?2`
+
+	nextDue = `SELECT due FROM msgflux_schedules INDEXED BY msgflux_schedules_due WHERE due > ?1 ORDER BY due LIMIT 1`
 
 	promoteMessage = `UPDATE msgflux_messages SET seq = ?2, stored_at = ?3, consumers = ?4 WHERE id = ?1`
 )
@@ -43,7 +48,7 @@ func (w scheduleWriter) Schedule(ctx context.Context, req store.ScheduleRequest)
 	m, res := req.Message, store.Placement{Status: store.Stored}
 	err := w.to.commit(ctx, func(s *session) {
 		if s.exec(deleteReplaceable, m.ID, m.Type, m.Nonce) == 1 {
-			s.exec(`DELETE FROM msgflux_messages WHERE id = ?`, m.ID)
+			s.exec(deleteMessageByID, m.ID)
 		}
 		seq := s.integer(reserveSeqs, s.now, 1)
 		if !putMessage(s, -seq, "[]", m) {
@@ -87,7 +92,7 @@ func promote(s *session, limit int) store.PromoteResult {
 	first := s.integer(reserveSeqs, s.now, len(due))
 	for i, m := range due {
 		seq, to := first+int64(i), router.fanOut(m.Type)
-		s.exec(`DELETE FROM msgflux_schedules WHERE id = ?`, m.ID)
+		s.exec(deleteSchedule, m.ID)
 		s.exec(promoteMessage, m.ID, seq, s.now, to.consumers)
 		for _, r := range to.routes {
 			router.deliver(r, seq, m.Key)
@@ -97,7 +102,7 @@ func promote(s *session, limit int) store.PromoteResult {
 }
 
 func untilNextSchedule(s *session) time.Duration {
-	micros := s.integer(`SELECT due - ?1 FROM msgflux_schedules WHERE due > ?1 ORDER BY due`, s.now)
+	micros := max(s.integer(nextDue, s.now)-s.now, 0)
 	// The year 9999 is further off than a Duration reaches.
 	return time.Duration(min(micros, math.MaxInt64/int64(time.Microsecond))) * time.Microsecond
 }

@@ -97,6 +97,14 @@ func (s *session) integer(query string, args ...any) int64 {
 	return 0
 }
 
+// text returns a query's first value, or "" for none or NULL.
+func (s *session) text(query string, args ...any) string {
+	for row := range s.rows(query, args...) {
+		return row.ColumnText(0)
+	}
+	return ""
+}
+
 func (s *session) fail(err error) {
 	if s.err == nil {
 		s.err = err

@@ -20,13 +20,7 @@ const (
 
 	setCounts = `UPDATE msgflux_deliveries SET attempts = ?3, failures = ?4, lapses = ?5` + thisDelivery
 
-	// holdsKey goes by the consumer's present order, and not by the delivery's.
-	holdsKey = `key IS NOT NULL AND (SELECT c.ordering FROM msgflux_consumers c WHERE c.id = ?2) = ?3`
-
-	endLease     = `UPDATE msgflux_deliveries SET token = NULL, `
-	failLease    = endLease + `due = ?3, state = ` + failed + thisDelivery
-	releaseLease = endLease + `due = ?3, state = ` + pending + thisDelivery
-	buryLease    = endLease + `due = NULL, state = iif(` + holdsKey + `, ` + deadFirst + `, ` + dead + `)` + thisDelivery
+	endLease = `UPDATE msgflux_deliveries SET token = NULL, state = ?3, due = nullif(?4, 0)` + thisDelivery
 )
 
 // Renew implements [store.Store].
@@ -98,23 +92,34 @@ func settle(s *session, consumer int64, o store.Outcome) bool {
 		return true
 	}
 	s.exec(setCounts, seq, consumer, o.Counts.Attempts, o.Counts.Failures, o.Counts.Lapses)
-	switch o.Action {
-	case store.Keep:
+	if o.Action == store.Keep {
 		return true
+	}
+	order := orderOf(s, consumer) // the present one, which may not be the delivery's
+	d = d.adoptKey(s, order)
+	next := s.now // when a newer value is due that replaces this one
+	switch o.Action {
 	case store.Release:
-		s.exec(releaseLease, seq, consumer, s.now)
+		// Every later delivery became due after this message was stored.
+		next = min(next, s.integer(`SELECT stored_at FROM msgflux_messages WHERE seq = ?`, seq))
+		d.state, d.due = statePending, next
 	case store.Fail:
 		d.recordError(s, o.Error)
-		s.exec(failLease, seq, consumer, s.after(o.Delay))
+		d.state, d.due = stateFailed, s.after(o.Delay)
 	case store.Bury:
 		d.recordError(s, o.Error)
-		s.exec(buryLease, seq, consumer, int(store.Ordered))
+		d.state, d.due = stateDead, 0
+		if d.key != "" && order == store.Ordered {
+			d.state = stateDeadFirst
+		}
 	default:
 		s.fail(fmt.Errorf("%w: unknown action %d", store.ErrRejected, o.Action))
 	}
+	s.exec(endLease, seq, consumer, d.state, d.due)
 	if d.outdated(s) {
 		d.remove(s, store.Superseded)
 	}
-	d.advanceLine(s, s.now)
+	d.takePlace(s, order)
+	d.advanceLine(s, next)
 	return true
 }

@@ -126,5 +126,6 @@ func (s *Store) Capabilities() store.Capabilities {
 		Keys:         keys{s.db},
 		Periodic:     periodic{s.db},
 		Admin:        admin{s.db},
+		Fleet:        fleet{s.db},
 	}
 }

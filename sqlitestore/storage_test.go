@@ -91,7 +91,7 @@ func TestPurgeLeavesNoRowBehind(t *testing.T) {
 	if removed := purgeAll(t, st, 0); removed != 41 {
 		t.Errorf("removed %d, want 41", removed)
 	}
-	for _, table := range []string{"messages", "deliveries", "finished", "errors", "schedules", "receipts"} {
+	for _, table := range []string{"messages", "deliveries", "finished", "errors", "schedules", "receipts", "purgeable"} {
 		if got := value(t, st.DB(), `SELECT count(*) FROM msgflux_`+table); got != "0" {
 			t.Errorf("%s rows left in %s", got, table)
 		}
@@ -102,9 +102,9 @@ func TestAMessageFromTheFutureDoesNotStopPurge(t *testing.T) {
 	t.Parallel()
 	st := newStore(t)
 	publish(t, st, "future", "old", "young")
-	settle(t, st, store.Complete, 1, claim(t, st, 3))
 	_, err := st.DB().Exec(`UPDATE msgflux_messages SET stored_at = stored_at + 86400e6 * CASE id WHEN 'future' THEN 1 WHEN 'old' THEN -1 ELSE 0 END`)
 	check(t, err)
+	settle(t, st, store.Complete, 1, claim(t, st, 3))
 	purgeAll(t, st, time.Hour)
 	if got := value(t, st.DB(), `SELECT group_concat(id ORDER BY id) FROM msgflux_messages`); got != "future,young" {
 		t.Errorf("kept %s", got)

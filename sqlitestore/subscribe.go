@@ -17,10 +17,7 @@ const (
 		FROM msgflux_routes r JOIN msgflux_consumers c ON c.id = r.consumer
 		WHERE r.subscribed`
 
-	insertRoute = `
-		INSERT INTO msgflux_routes (consumer, type)
-		SELECT id, ?2 FROM msgflux_consumers WHERE name = ?1
-		ON CONFLICT DO UPDATE SET subscribed = 1`
+	insertRoute = `INSERT INTO msgflux_routes (consumer, type) VALUES (?, ?) ON CONFLICT DO UPDATE SET subscribed = 1`
 
 	selectFanOut = `
 		SELECT r.id, c.id, c.name, c.ordering, c.paused
@@ -41,13 +38,18 @@ func (s *Store) Subscribe(ctx context.Context, req store.SubscribeRequest) (stor
 	if err == nil && slices.ContainsFunc(req.Add, isNew) {
 		err = s.db.write(ctx, synced, func(s *session) {
 			for _, sub := range req.Add {
-				s.exec(`INSERT INTO msgflux_consumers (name) VALUES (?) ON CONFLICT DO NOTHING`, sub.Consumer)
-				s.exec(insertRoute, sub.Consumer, sub.Type)
+				s.exec(insertRoute, addConsumer(s, sub.Consumer), sub.Type)
 			}
 			list(s)
 		})
 	}
 	return answer("subscribe", res, err)
+}
+
+// addConsumer returns the number of a consumer, which it records if it is new.
+func addConsumer(s *session, name string) int64 {
+	s.exec(`INSERT INTO msgflux_consumers (name) VALUES (?) ON CONFLICT DO NOTHING`, name)
+	return consumerIDs{}.of(s, name)
 }
 
 // route is a subscription, with its consumer's settings.

@@ -1,0 +1,151 @@
+package sqlitestore
+
+import (
+	"math"
+	"slices"
+
+	"github.com/ncruces/go-sqlite3"
+
+	"github.com/msgflux-go/msgflux/store"
+)
+
+// This file lines up the backlog of a consumer that gets an order. The deliveries
+// in that backlog are latecomers: their rows have no key and no ordering.
+//
+// A latecomer that waits takes its place by Seq at once. One that is leased gets
+// its key, so that it holds up its line, but takes its place only when the lease
+// ends. Until then its ordering stays zero. Several of one key may be leased.
+
+// lineUpBatch is how many deliveries one call looks at for one consumer.
+const lineUpBatch = 1000
+
+const (
+	startLineUps = `
+		INSERT OR REPLACE INTO msgflux_lineups (route, due, seq)
+		SELECT id, ?2, 0 FROM msgflux_routes WHERE consumer = ?1`
+
+	selectLineUps = `
+		SELECT l.route, l.due, l.seq
+		FROM msgflux_lineups l CROSS JOIN msgflux_routes r ON r.id = l.route
+		WHERE r.consumer = ?1`
+
+	// These two go on from a place in the index. With one comparison of (due, seq),
+	// SQLite might read again all the deliveries that share that due time.
+	selectBacklogAt    = selectDeliveries + `INDEXED BY msgflux_deliveries_due WHERE route = ?1 AND due = ?2 AND seq > ?3 ORDER BY seq LIMIT ?4`
+	selectBacklogAfter = selectDeliveries + `INDEXED BY msgflux_deliveries_due WHERE route = ?1 AND due > ?2 ORDER BY due, seq LIMIT ?3`
+
+	setLine = `UPDATE OR FAIL msgflux_deliveries SET key = ?3, ordering = ?4` + thisDelivery
+	block   = `UPDATE OR FAIL msgflux_deliveries SET state = ` + blocked + `, due = NULL` + thisDelivery
+
+	selectFirsts = selectDeliveries + `INDEXED BY msgflux_deliveries_line WHERE consumer = ?1 AND key = ?2 AND state <= ` + deadFirst
+
+	endLapsedLease = `UPDATE OR FAIL msgflux_deliveries SET token = NULL, lapses = lapses + 1, state = ` + pending + thisDelivery
+)
+
+// lineUp is the unfinished work on one route.
+type lineUp struct{ route, due, seq int64 }
+
+func lineUps(s *session, consumer int64) []lineUp {
+	return collect(s.rows(selectLineUps, consumer), func(row *sqlite3.Stmt) lineUp {
+		return lineUp{row.ColumnInt64(0), row.ColumnInt64(1), row.ColumnInt64(2)}
+	})
+}
+
+// lineUpBacklog does one batch of the work, and reports whether none is left.
+func lineUpBacklog(s *session, consumer int64) bool {
+	room := lineUpBatch
+	for _, l := range lineUps(s, consumer) {
+		order := orderOf(s, consumer)
+		var batch []delivery
+		if order != store.Unordered { // the order may have been given up meanwhile
+			batch = collect(s.rows(selectBacklogAt, l.route, l.due, l.seq, room), scanDelivery)
+			batch = append(batch, collect(s.rows(selectBacklogAfter, l.route, l.due, room-len(batch)), scanDelivery)...)
+		}
+		for _, old := range batch {
+			// Lining up the one before may have moved or ended this one.
+			if d, ok := findDelivery(s, selectDelivery, old.seq, consumer); ok && d.key == "" {
+				d.adoptKey(s, order).takePlace(s, order)
+			}
+		}
+		if room -= len(batch); room == 0 {
+			last := batch[len(batch)-1]
+			s.exec(`UPDATE msgflux_lineups SET due = ?2, seq = ?3 WHERE route = ?1`, l.route, last.due, last.seq)
+			return false
+		}
+		s.exec(`DELETE FROM msgflux_lineups WHERE route = ?`, l.route)
+	}
+	return true
+}
+
+func startLineUp(s *session, consumer int64) { s.exec(startLineUps, consumer, int64(math.MinInt64)) }
+
+// adoptKey gives a latecomer the key of its message, if the order calls for it.
+func (d delivery) adoptKey(s *session, order store.Order) delivery {
+	if d.key == "" && order != store.Unordered {
+		if d.key = s.text(`SELECT key FROM msgflux_messages WHERE seq = ?`, d.seq); d.key != "" {
+			s.exec(setLine, d.seq, d.consumer, d.key, int(store.Unordered))
+		}
+	}
+	return d
+}
+
+// isLatecomer reports whether d has a key and has yet to take its place.
+func (d delivery) isLatecomer() bool { return d.key != "" && d.order == store.Unordered }
+
+// takePlace puts a latecomer where it belongs in its line. d.state must be current.
+func (d delivery) takePlace(s *session, order store.Order) {
+	if !d.isLatecomer() {
+		return
+	}
+	if d.state != stateLeased && d.state != stateDeadFirst {
+		s.exec(setLine, d.seq, d.consumer, d.key, int(order))
+	}
+	due := s.now
+	if order == store.LatestOnly {
+		due = supersede(s, d.route, d.key, d.seq)
+		if d.order = order; d.state != stateLeased && d.outdated(s) {
+			d.remove(s, store.Superseded)
+		} else if d.state == statePending && due < d.due {
+			s.exec(block, d.seq, d.consumer) // advanceLine gives it the earlier time
+		}
+	}
+	d.blockAllButFirst(s)
+	d.advanceLine(s, due)
+}
+
+// blockAllButFirst leaves at most one member of d's line claimable: the one with
+// the lowest Seq, and none while a lease or a dead letter holds the key.
+func (d delivery) blockAllButFirst(s *session) {
+	firsts := collect(s.rows(selectFirsts, d.consumer, d.key), scanDelivery)
+	lowest := s.integer(nextInLine, d.consumer, d.key)
+	for _, first := range firsts {
+		if lowest == 0 || first.seq < lowest {
+			lowest = first.seq
+		}
+	}
+	held := slices.ContainsFunc(firsts, func(first delivery) bool {
+		return first.state == stateLeased || first.state == stateDeadFirst && !first.isLatecomer()
+	})
+	for _, first := range firsts {
+		if first.state < stateLeased && (held || first.seq != lowest) {
+			s.exec(block, first.seq, first.consumer)
+		}
+	}
+}
+
+// placeLapsed makes the latecomers among a claim's candidates take their places,
+// since a claim would otherwise take over several leases of one key together. It
+// reports whether there were any.
+func placeLapsed(s *session, due []candidate) (found bool) {
+	for _, c := range due {
+		if !c.lapsed {
+			continue
+		}
+		if d, ok := findDelivery(s, selectDelivery, c.seq, c.consumer); ok && d.isLatecomer() {
+			s.exec(endLapsedLease, d.seq, d.consumer)
+			d.state, found = statePending, true
+			d.takePlace(s, orderOf(s, d.consumer))
+		}
+	}
+	return found
+}
