@@ -33,6 +33,12 @@ CREATE TABLE IF NOT EXISTS msgflux_retentions (
     retention INTEGER NOT NULL -- microseconds
 );
 
+-- The message type to which the name of a periodic message belongs.
+CREATE TABLE IF NOT EXISTS msgflux_periodic_owners (
+    name TEXT PRIMARY KEY,
+    type TEXT NOT NULL
+) WITHOUT ROWID;
+
 -- A route has a row here while its backlog is being lined up for a new order. The
 -- row says how far that work has come in the index msgflux_deliveries_due.
 CREATE TABLE IF NOT EXISTS msgflux_lineups (
