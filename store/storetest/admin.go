@@ -67,28 +67,25 @@ var adminRules = []rule{
 	}},
 
 	{"Announce", "Processes counts the current announcements of a subscription. Each replaces what its process announced before.", func(p *probe) {
-		a := need(p, p.caps.Admin)
+		need(p, p.caps.Admin)
 		p.subscribe(billing)
-		announce := func(process string, d time.Duration, serves ...store.Subscription) {
-			p.noError("Announce", a.Announce(p.ctx, store.AnnounceRequest{Process: process, Serves: serves, Duration: d}))
-		}
 		served := func(first, second int) {
 			p.t.Helper()
 			sameList(p, "billing's types", p.consumers()[billing].Types,
 				store.TypeStatus{Name: placed, Processes: first}, store.TypeStatus{Name: shipped, Processes: second})
 		}
 		served(0, 0)
-		announce("a", long, sub(billing, placed), sub(billing, shipped))
-		announce("A", long, sub(billing, placed))
-		announce("A", long, sub(billing, placed))
-		announce("gone", brief, sub(billing, placed))
+		p.announce("a", long, sub(billing, placed), sub(billing, shipped))
+		p.announce("A", long, sub(billing, placed))
+		p.announce("A", long, sub(billing, placed))
+		p.announce("gone", brief, sub(billing, placed))
 		outlast()
 		served(2, 1)
 		p.purge(0)
 		served(2, 1)
-		announce("a", long, sub(billing, shipped))
+		p.announce("a", long, sub(billing, shipped))
 		served(1, 1)
-		announce("A", long)
+		p.announce("A", long)
 		served(0, 1)
 	}},
 

@@ -11,11 +11,13 @@ import (
 	"github.com/msgflux-go/msgflux/store"
 )
 
-var brokenStores = []struct {
+type brokenStore struct {
 	name    string
 	failsIn string // the cases that must each catch it
 	alter   func(*altered)
-}{
+}
+
+var brokenStores = []brokenStore{
 	{"NoFencing", "Settle/Fencing Model/Seed1", func(s *altered) {
 		current := watchLeases(s)
 		alterOutcomes(s, func(o *store.Outcome) { o.Lease = current(o.Lease) })
@@ -37,10 +39,10 @@ var brokenStores = []struct {
 			return res, errors.Join(err, err2)
 		}
 	}},
-	{"HalfAnInsert", "Insert/AllOrNothing", func(s *altered) {
+	{"HalfAnInsert", "Insert/AllOrNothing Cancellation/Insert", func(s *altered) {
 		s.insert = func(ctx context.Context, req store.InsertRequest) (store.InsertResult, error) {
 			var all store.InsertResult
-			for part := range slices.Chunk(req.Messages, 64) {
+			for part := range slices.Chunk(req.Messages, min(64, max(2, len(req.Messages)-1))) {
 				res, err := s.Store.Insert(ctx, store.InsertRequest{Messages: part})
 				if err != nil {
 					return all, err
@@ -73,6 +75,23 @@ var brokenStores = []struct {
 	}},
 	{"KeepEndsTheLease", "Settle/Keep Model/Seed4", func(s *altered) {
 		replaceAction(s, store.Keep, store.Release)
+	}},
+	{"ReleasesToTheBack", "Claim/ReleasedKeepsItsPlace Leaser/ReleasedKeepsItsPlace", func(s *altered) {
+		alterOutcomes(s, func(o *store.Outcome) {
+			if o.Action == store.Release {
+				o.Action = store.Fail
+			}
+		})
+	}},
+	{"HolderIsTheRival", "Holder/Insert Holder/Schedules Holder/AtOnce", func(s *altered) {
+		alterPlacements(s, func(pl *store.Placement, m store.Message) { pl.Holder = &m })
+	}},
+	{"HolderInInsertOnly", "Holder/InsertLeased Holder/Transaction", func(s *altered) {
+		s.caps.Leaser = holderlessLeaser{s.caps.Leaser}
+		s.caps.Transactions = alteredTransactions{s.caps.Transactions, func(w store.TxWriter) store.TxWriter { return holderlessWriter{w} }}
+	}},
+	{"BreaksTiesByID", "Scheduler/SameInstant", func(s *altered) {
+		s.caps.Scheduler = alphabetical{s.caps.Scheduler}
 	}},
 	{"PurgesDeadLetters", "Purge/KeepsDeadLetters", func(s *altered) {
 		s.purge = func(ctx context.Context, req store.PurgeRequest) (store.PurgeResult, error) {
@@ -150,6 +169,16 @@ func alterMessages(s *altered, change func(*store.Message)) {
 	}
 }
 
+func alterPlacements(s *altered, change func(*store.Placement, store.Message)) {
+	s.insert = func(ctx context.Context, req store.InsertRequest) (store.InsertResult, error) {
+		res, err := s.Store.Insert(ctx, req)
+		for i := range res.Placements {
+			change(&res.Placements[i], req.Messages[i])
+		}
+		return res, err
+	}
+}
+
 func alterWants(s *altered, change func(*store.Want)) {
 	s.claim = func(ctx context.Context, req store.ClaimRequest) (store.ClaimResult, error) {
 		req.Wants = changed(req.Wants, change)
@@ -212,6 +241,30 @@ type hastyScheduler struct{ store.Scheduler }
 func (s hastyScheduler) Schedule(ctx context.Context, req store.ScheduleRequest) (store.Placement, error) {
 	req.At = req.At.Add(-5 * time.Minute)
 	return s.Scheduler.Schedule(ctx, req)
+}
+
+// alphabetical promotes the schedules of one instant in the order of their ids.
+type alphabetical struct{ store.Scheduler }
+
+func (s alphabetical) Schedule(ctx context.Context, req store.ScheduleRequest) (store.Placement, error) {
+	req.At = req.At.Add(time.Duration(req.Message.ID[0]))
+	return s.Scheduler.Schedule(ctx, req)
+}
+
+type holderlessLeaser struct{ store.Leaser }
+
+func (l holderlessLeaser) InsertLeased(ctx context.Context, req store.LeasedInsertRequest) (store.LeasedInsertResult, error) {
+	res, err := l.Leaser.InsertLeased(ctx, req)
+	res.Placements = changed(res.Placements, func(pl *store.Placement) { pl.Holder = nil })
+	return res, err
+}
+
+type holderlessWriter struct{ store.TxWriter }
+
+func (w holderlessWriter) Insert(ctx context.Context, req store.InsertRequest) (store.InsertResult, store.Receipt, error) {
+	res, receipt, err := w.TxWriter.Insert(ctx, req)
+	res.Placements = changed(res.Placements, func(pl *store.Placement) { pl.Holder = nil })
+	return res, receipt, err
 }
 
 // racyCancel answers from a read made before its write.

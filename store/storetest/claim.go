@@ -53,6 +53,24 @@ var claimRules = []rule{
 		sameList(p, "the order of claims", deliveredIDs(p.drain(upTo(1, billing))), "before", "failed", "after")
 	}},
 
+	{"ReleasedKeepsItsPlace", "A released delivery is due ahead of those that were made after it, whatever their type and however it came to be leased.", func(p *probe) {
+		p.subscribe(billing)
+		p.put(msg("failed once"))
+		p.settle(failFor(p.takeOne(billing, "failed once"), brief))
+		outlast()
+		p.put(typed("renewed", shipped))
+		ds := p.take(billing, "failed once", "renewed")
+		outlast()
+		p.put(msg("later"))
+		p.put(typed("last", shipped))
+		outlast()
+		sameSet(p, "the leases that Renew called stale", p.renew(long, ds...))
+		p.settleAs(store.Release, ds[1])
+		p.settleAs(store.Release, ds[0])
+		order := deliveredIDs(p.drain(upTo(1, billing)))
+		sameList(p, "the order of claims", order, "failed once", "renewed", "later", "last")
+	}},
+
 	{"Limit", "Claim takes at most Limit deliveries, and reports More whenever it leaves a claimable one.", func(p *probe) {
 		p.subscribe(billing)
 		for _, limit := range []int{7, 63, 64, 65, 100, large} {

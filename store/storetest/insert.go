@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/msgflux-go/msgflux/store"
@@ -219,29 +218,4 @@ func (p *probe) patchyBatch() (msgs []store.Message, expected, fresh []string) {
 	p.put(held...)
 	p.complete(p.take(billing, ids(held)...)...)
 	return msgs, expected, fresh
-}
-
-// fuse is a context that ends once it has been looked at a number of times, so
-// that a call is cut short midway however fast the machine is.
-type fuse struct {
-	context.Context
-	blow  context.CancelFunc
-	after int64
-	looks atomic.Int64
-}
-
-func (f *fuse) look() {
-	if f.looks.Add(1) > f.after {
-		f.blow()
-	}
-}
-
-func (f *fuse) Done() <-chan struct{} {
-	f.look()
-	return f.Context.Done()
-}
-
-func (f *fuse) Err() error {
-	f.look()
-	return f.Context.Err()
 }

@@ -51,6 +51,16 @@ var leaserRules = []rule{
 		same(p, "Counts", d.Counts, store.Counts{Lapses: 1})
 	}},
 
+	{"ReleasedKeepsItsPlace", "A delivery that was leased at insert and then released is due ahead of those that were made after it.", func(p *probe) {
+		p.subscribe(billing)
+		_, held := p.insertLeased(long, []store.Message{msg("released")}, offerAll(billing, 1))
+		outlast()
+		p.put(msg("later"))
+		outlast()
+		p.settleAs(store.Release, held...)
+		sameList(p, "the order of claims", deliveredIDs(p.drain(upTo(1, billing))), "released", "later")
+	}},
+
 	{"DeclinesSkippedMessages", "InsertLeased declines the offer of a duplicate or unrouted message, and leases the others under their own Seq.", func(p *probe) {
 		p.subscribe(billing)
 		msgs, expected, fresh := p.patchyBatch()

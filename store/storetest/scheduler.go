@@ -68,6 +68,21 @@ var schedulerRules = []rule{
 		p.promote(2)
 	}},
 
+	{"SameInstant", "Schedules that one process made for the same instant are promoted in the order in which it made them, also where Limit falls among them.", func(p *probe) {
+		s := need(p, p.caps.Scheduler)
+		p.subscribe(billing)
+		at := fromNow(-long)
+		all := []string{"f", "b", "j", "a", "h", "d", "k", "c", "i", "e", "g"} // neither rising nor falling
+		for i, id := range all {
+			p.schedule(s, typed(id, []string{shipped, placed, placed}[i%3]), at)
+		}
+		for part := range slices.Chunk(all, 4) {
+			same(p, "Promoted", call(p, s.Promote, store.PromoteRequest{Limit: 4}).Promoted, len(part))
+			seqs := each(p.take(billing, part...), func(d store.Delivery) int64 { return d.Lease.Seq })
+			p.require(slices.IsSorted(seqs), "in the order in which they were made, the schedules got Seqs %d", seqs)
+		}
+	}},
+
 	{"UnroutedWaits", "A due schedule whose type has no subscription keeps waiting, and does not hold up the others.", func(p *probe) {
 		s := need(p, p.caps.Scheduler)
 		p.subscribe(billing)

@@ -23,6 +23,12 @@ type Harness struct {
 	// once for each case, and cleans up through t.Cleanup.
 	New func(t *testing.T) store.Store
 
+	// Another opens a second instance on the data of a store that New returned, as
+	// another process would, and cleans up through t.Cleanup. With it the suite
+	// checks that a cancelled call leaves no lock behind that stops other processes.
+	// If it is nil, one instance plays both parts.
+	Another func(t *testing.T, s store.Store) store.Store
+
 	// Begin starts a transaction on a store that New returned, as an application
 	// would. It is needed if the store has [store.Transactions]. A case has up to
 	// two open at once, and calls the store meanwhile.
@@ -78,6 +84,11 @@ func Run(t *testing.T, h Harness) {
 		{"Periodic", periodicRules},
 		{"Admin", adminRules},
 		{"DeadLetters", deadLetterRules},
+		{"Fleet", fleetRules},
+		{"Backlog", backlogRules},
+		{"Retention", retentionRules},
+		{"Holder", holderRules},
+		{"Cancellation", cancellationRules},
 		{"Model", modelRules},
 	} {
 		t.Run(group.name, func(t *testing.T) {

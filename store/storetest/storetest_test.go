@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -75,32 +76,39 @@ func TestOnlyTheRequiredMethods(t *testing.T) {
 	storetest.Run(t, h)
 }
 
-var requiredGroups = regexp.MustCompile(`/(General|Subscribe|Insert|Claim|Renew|Settle|Purge|Model)/`)
+// runGroups runs the cases whose names match the pattern.
+func runGroups(t *testing.T, pattern string, h storetest.Harness) {
+	groups, newStore := regexp.MustCompile(pattern), h.New
+	h.New = func(t *testing.T) store.Store {
+		if !groups.MatchString(t.Name()) {
+			t.Skip("another test runs this case")
+		}
+		return newStore(t)
+	}
+	storetest.Run(t, h)
+}
+
+// optionalGroups leaves out those that TestOnlyTheRequiredMethods runs in full.
+const optionalGroups = `/[^/]+/(Scheduler|Leaser|Wakeups|Transactions|CompleteInTx|Keys|LatestOnly|Periodic|Admin|DeadLetters|Fleet|Backlog|Retention|Holder|Cancellation)/`
 
 // No case may lean on a capability that it does not ask for.
 func TestEachCapabilityAlone(t *testing.T) {
 	t.Parallel()
 	for name, only := range map[string]func(store.Capabilities) store.Capabilities{
-		"Scheduler": func(c store.Capabilities) store.Capabilities { return store.Capabilities{Scheduler: c.Scheduler} },
-		"Leaser":    func(c store.Capabilities) store.Capabilities { return store.Capabilities{Leaser: c.Leaser} },
-		"Keys":      func(c store.Capabilities) store.Capabilities { return store.Capabilities{Keys: c.Keys} },
-		"Periodic":  func(c store.Capabilities) store.Capabilities { return store.Capabilities{Periodic: c.Periodic} },
-		"Admin":     func(c store.Capabilities) store.Capabilities { return store.Capabilities{Admin: c.Admin} },
+		"Scheduler":     func(c store.Capabilities) store.Capabilities { return store.Capabilities{Scheduler: c.Scheduler} },
+		"Leaser":        func(c store.Capabilities) store.Capabilities { return store.Capabilities{Leaser: c.Leaser} },
+		"Keys":          func(c store.Capabilities) store.Capabilities { return store.Capabilities{Keys: c.Keys} },
+		"Periodic":      func(c store.Capabilities) store.Capabilities { return store.Capabilities{Periodic: c.Periodic} },
+		"Admin":         func(c store.Capabilities) store.Capabilities { return store.Capabilities{Admin: c.Admin} },
+		"Fleet":         func(c store.Capabilities) store.Capabilities { return store.Capabilities{Fleet: c.Fleet} },
+		"FleetWithKeys": func(c store.Capabilities) store.Capabilities { return store.Capabilities{Fleet: c.Fleet, Keys: c.Keys} },
 		"Transactions": func(c store.Capabilities) store.Capabilities {
 			return store.Capabilities{Transactions: alteredTransactions{c.Transactions, func(w store.TxWriter) store.TxWriter { return unscheduled{w} }}}
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			h := harness(func(s *altered) { s.caps = only(s.caps) })
-			newStore := h.New
-			h.New = func(t *testing.T) store.Store {
-				if requiredGroups.MatchString(t.Name()) {
-					t.Skip("TestOnlyTheRequiredMethods runs this case")
-				}
-				return newStore(t)
-			}
-			storetest.Run(t, h)
+			runGroups(t, optionalGroups, harness(func(s *altered) { s.caps = only(s.caps) }))
 		})
 	}
 }
@@ -130,7 +138,7 @@ const brokenVariable = "STORETEST_BROKEN_STORE"
 // process of its own.
 func TestBrokenStoresFail(t *testing.T) {
 	t.Parallel()
-	for _, b := range brokenStores {
+	for _, b := range slices.Concat(brokenStores, brokenFleets, brokenWhenCut) {
 		t.Run(b.name, func(t *testing.T) {
 			if os.Getenv(brokenVariable) == b.name {
 				storetest.Run(t, harness(b.alter))
