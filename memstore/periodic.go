@@ -1,6 +1,7 @@
 package memstore
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -11,8 +12,9 @@ type periodic struct{ *Store }
 
 // mark is how far a periodic message has been published.
 type mark struct {
-	spec string
-	at   time.Time
+	owner string // the message type that the name belongs to
+	spec  string
+	at    time.Time
 }
 
 func (s periodic) Define(ctx context.Context, req store.DefineRequest) (store.PeriodicState, error) {
@@ -23,14 +25,15 @@ func (s periodic) Define(ctx context.Context, req store.DefineRequest) (store.Pe
 	now := time.Now()
 
 	m, defined := s.marks[req.Name]
-	if !defined || m.spec != req.Spec {
+	m.owner = cmp.Or(m.owner, req.Type)
+	if selects(req.Type, m.owner) && (!defined || m.spec != req.Spec) {
 		m.spec = req.Spec
 		if now.After(m.at) {
 			m.at = now
 		}
-		s.marks[req.Name] = m
 	}
-	return store.PeriodicState{Mark: m.at, Now: now}, nil
+	s.marks[req.Name] = m
+	return store.PeriodicState{Mark: m.at, Now: now, Type: m.owner}, nil
 }
 
 func (s periodic) Fire(ctx context.Context, req store.FireRequest) (store.FireResult, error) {

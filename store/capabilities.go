@@ -165,6 +165,11 @@ const (
 type Periodic interface {
 	// Define records the spec of a name. If the name is new or its spec differs,
 	// the mark moves forward to now. A repeat is harmless.
+	//
+	// A name belongs to the first non-empty Type that defines it. A request with
+	// another non-empty Type changes nothing, and learns the owner from
+	// [PeriodicState.Type]. If a store ignores types, two message types that use
+	// one name share its mark.
 	Define(ctx context.Context, req DefineRequest) (PeriodicState, error)
 
 	// Fire inserts the message and moves the mark to Due, in one durable step,
@@ -179,6 +184,8 @@ type DefineRequest struct {
 	Name string
 	// Spec is opaque, and at most [MaxNameBytes] long.
 	Spec string
+	// Type is the message type that is published under the name.
+	Type string
 }
 
 // PeriodicState is a name's mark and the store's clock, after a call.
@@ -186,6 +193,8 @@ type PeriodicState struct {
 	// Mark is zero for a name that is not defined.
 	Mark time.Time
 	Now  time.Time
+	// Type is the one that the name belongs to. [Periodic.Fire] may leave it empty.
+	Type string
 }
 
 // FireRequest is the argument of [Periodic.Fire].

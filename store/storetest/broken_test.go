@@ -138,6 +138,9 @@ var brokenStores = []brokenStore{
 	{"DefineForgetsTheMark", "Periodic/Define", func(s *altered) {
 		s.caps.Periodic = forgetfulPeriodic{s.caps.Periodic}
 	}},
+	{"EveryTypeOwnsTheName", "Periodic/OneOwner", func(s *altered) {
+		s.caps.Periodic = ownerlessPeriodic{s.caps.Periodic}
+	}},
 	{"ReturnsOnlyTheAdded", "Subscribe/ReturnsAll", func(s *altered) {
 		s.subscribe = func(ctx context.Context, req store.SubscribeRequest) (store.SubscribeResult, error) {
 			_, err := s.Store.Subscribe(ctx, req)
@@ -354,6 +357,15 @@ func (p forgetfulPeriodic) Define(ctx context.Context, req store.DefineRequest) 
 	_, err := p.Periodic.Define(ctx, store.DefineRequest{Name: req.Name})
 	state, err2 := p.Periodic.Define(ctx, req)
 	return state, errors.Join(err, err2)
+}
+
+// ownerlessPeriodic tells each type that the name is its own.
+type ownerlessPeriodic struct{ store.Periodic }
+
+func (p ownerlessPeriodic) Define(ctx context.Context, req store.DefineRequest) (store.PeriodicState, error) {
+	state, err := p.Periodic.Define(ctx, store.DefineRequest{Name: req.Name, Spec: req.Spec})
+	state.Type = req.Type
+	return state, err
 }
 
 // quietListener does not say why it stopped listening.

@@ -2,6 +2,7 @@ package storetest
 
 import (
 	"fmt"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -26,6 +27,28 @@ var periodicRules = []rule{
 			p.require(next.After(mark), "defining %q as %q left the Mark at %v", c[0], c[1], next)
 			mark = next
 		}
+	}},
+
+	{"OneOwner", "A name belongs to the first type that defines it. Define with another type changes nothing, and reports the owner.", func(p *probe) {
+		define := func(name, spec, typ string) store.PeriodicState {
+			outlast()
+			return call(p, need(p, p.caps.Periodic).Define, store.DefineRequest{Name: name, Spec: spec, Type: typ})
+		}
+		if define("sample", everySecond, placed).Type == "" {
+			p.t.Skip("the store does not report PeriodicState.Type")
+		}
+		mark := define("report", "@daily", "").Mark
+		for _, c := range [][2]string{{"@daily", placed}, {"@hourly", shipped}, {"@daily", ""}, {"@daily", placed}} {
+			state := define("report", c[0], c[1])
+			what := fmt.Sprintf("after a Define as %q with type %q, the", c[0], c[1])
+			same(p, what+" Type", state.Type, placed)
+			p.sameTime(what+" Mark", state.Mark, mark)
+		}
+		p.require(define("report", "@hourly", placed).Mark.After(mark), "the owner could not change the spec")
+
+		owners := make([]string, 4)
+		p.together(len(owners), func(i int) { owners[i] = define("contested", everySecond, fmt.Sprint("type ", i)).Type })
+		p.require(len(slices.Compact(slices.Clone(owners))) == 1, "overlapping calls were told of the owners %q", owners)
 	}},
 
 	{"Fires", "Fire inserts the message and moves the mark to Due, which a repeated Define keeps.", func(p *probe) {
