@@ -101,7 +101,7 @@ func (j *job) call() result {
 		payload, err := codec.Unpack(j.msg.Payload, j.msg.Encoding)
 		if err != nil {
 			r = failure(Permanent(fmt.Errorf("msgflux: %w", err)))
-		} else if err := j.route.invoke(j.traced, payload); err != nil {
+		} else if err := j.route.invoke(j.traced, payload, j.msg.Key); err != nil {
 			r = failure(err)
 		}
 		return nil

@@ -33,6 +33,9 @@
 //	MessageType() string // the stored name, which lets the Go type be renamed
 //	MessageKey() string  // the key, for Ordered and LatestOnly consumers
 //
+// A message arrives whole or is refused. If encoding/json would lose or alter a
+// part of it, [Register] or the publish returns an error that names the field.
+//
 // # More
 //
 // [InTx] publishes inside the caller's transaction. [Bus.Schedule] and [Every]

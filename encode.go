@@ -2,7 +2,6 @@ package msgflux
 
 import (
 	"encoding/binary"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"math"
@@ -11,7 +10,6 @@ import (
 	"slices"
 	"sync/atomic"
 	"time"
-	"unicode/utf8"
 
 	"github.com/google/uuid"
 
@@ -82,17 +80,9 @@ func (e *encoder) add(p *publication, value any) error {
 	if isNil(v) {
 		return fmt.Errorf("%w (a nil %T)", errNilMessage, value)
 	}
-	// Going through a pointer makes T and *T encode alike.
-	if v.CanAddr() {
-		value = v.Addr().Interface()
-	} else if mt.needsPointer {
-		pointer := reflect.New(mt.goType)
-		pointer.Elem().Set(v)
-		value = pointer.Interface()
-	}
 
 	msg := store.Message{ID: p.id, Type: mt.name, Key: p.key, PublishedAt: p.began.Truncate(time.Microsecond)}
-	if err := e.fill(&msg, value); err != nil {
+	if err := e.fill(&msg, mt, value); err != nil {
 		return err
 	}
 	if msg.ID == "" {
@@ -108,13 +98,10 @@ func (e *encoder) add(p *publication, value any) error {
 	return p.grow(len(msg.Payload))
 }
 
-func (e *encoder) fill(msg *store.Message, value any) error {
+func (e *encoder) fill(msg *store.Message, mt *messageType, value any) error {
 	var data []byte
 	err := protect(func() (err error) {
-		if keyed, ok := value.(msgtype.Keyed); ok && msg.Key == "" {
-			msg.Key = keyed.MessageKey()
-		}
-		data, err = json.Marshal(value)
+		data, msg.Key, err = mt.codec.Encode(value, msg.Key)
 		return err
 	})
 	if err != nil {
@@ -123,15 +110,25 @@ func (e *encoder) fill(msg *store.Message, value any) error {
 	if err := text.Check(msg.Key, store.MaxNameBytes); err != nil {
 		return fmt.Errorf("msgflux: the MessageKey of %s %w", msg.Type, err)
 	}
-	if !utf8.Valid(data) {
-		return fmt.Errorf("msgflux: encode %s: its own JSON, such as a json.RawMessage, is not valid UTF-8", msg.Type)
-	}
 	if len(data) > e.maxPayload {
 		return fmt.Errorf("%w: %s is %d bytes of JSON, above the limit of %d; see WithMaxPayloadSize",
 			ErrTooLarge, msg.Type, len(data), e.maxPayload)
 	}
 	if msg.Payload, msg.Encoding, err = codec.Pack(data, e.compressAbove); err != nil {
 		return fmt.Errorf("msgflux: encode %s: %w", msg.Type, err)
+	}
+	return nil
+}
+
+// decode fills *msg from a payload that was published with the given key. An error
+// means that the route's handler must not be called with it.
+func (rt *route) decode(mt *messageType, payload []byte, key string, msg any) error {
+	if err := mt.codec.Decode(payload, msg); err != nil {
+		return fmt.Errorf("msgflux: the payload does not decode into %v: %w", mt.goType, err)
+	}
+	if key == "" && rt.consumer.order() != store.Unordered && msgtype.Key(msg) != "" {
+		return fmt.Errorf("msgflux: the message was published without the key that the MessageKey method of %v gives it, so it would run out of order; "+
+			"add that method to the publisher's copy of the type, or pass WithKey, and publish the message again", mt.goType)
 	}
 	return nil
 }

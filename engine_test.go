@@ -172,12 +172,13 @@ type (
 	badDecoder    struct{ N int }
 )
 
-func (e *nilError) Error() string              { return e.text }
-func (exitingError) Error() string             { runtime.Goexit(); return "" }
-func (unwrapPanics) Error() string             { return "looks fine" }
-func (unwrapPanics) Unwrap() error             { panic("cannot unwrap") }
-func (p panicsForEver) Error() string          { panic(p) }
-func (*badDecoder) UnmarshalJSON([]byte) error { panic("cannot decode") }
+func (e *nilError) Error() string               { return e.text }
+func (exitingError) Error() string              { runtime.Goexit(); return "" }
+func (unwrapPanics) Error() string              { return "looks fine" }
+func (unwrapPanics) Unwrap() error              { panic("cannot unwrap") }
+func (p panicsForEver) Error() string           { panic(p) }
+func (*badDecoder) UnmarshalJSON([]byte) error  { panic("cannot decode") }
+func (badDecoder) MarshalJSON() ([]byte, error) { return []byte(`{}`), nil }
 
 func TestUserCodeCostsOneAttempt(t *testing.T) {
 	for name, misbehave := range map[string]func() error{
@@ -215,7 +216,7 @@ func TestUserCodeCostsOneAttempt(t *testing.T) {
 			on(r, "c", s, nothing[badDecoder])
 			r.start().send(badDecoder{})
 			pass(time.Second)
-			equal(t, "cause", r.lost(s), "panic: cannot decode")
+			equal(t, "cause", r.lost(s), "panic: cannot decode msgflux_test.badDecoder, because one of its methods panics")
 			equal(t, "stacks logged", r.log.count("stack="), 1)
 		})
 	})

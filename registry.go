@@ -3,7 +3,6 @@ package msgflux
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"reflect"
@@ -43,7 +42,8 @@ const (
 )
 
 // Register adds a consumer for messages of type T, which is the same type as *T.
-// It must be called before Start.
+// It must be called before Start. It refuses a type that encoding/json would not
+// deliver whole, and names the field.
 //
 // The name is the consumer's lasting identity: processes that register the same
 // name on one store share its work. One name may be registered for several
@@ -58,7 +58,7 @@ func Register[T any](b *Bus, name string, s Semantics, c Consumer[T], opts ...Co
 }
 
 // bind returns the function that decodes a payload and makes one handler call.
-func (c Consumer[T]) bind(middleware []Middleware) invoker {
+func (c Consumer[T]) bind(rt *route, mt *messageType, middleware []Middleware) invoker {
 	call := c
 	if len(middleware) > 0 {
 		h := Handler(func(ctx context.Context, msg any) error {
@@ -73,16 +73,16 @@ func (c Consumer[T]) bind(middleware []Middleware) invoker {
 		}
 		call = func(ctx context.Context, msg T) error { return h(ctx, msg) }
 	}
-	return func(ctx context.Context, payload []byte) error {
+	return func(ctx context.Context, payload []byte, key string) error {
 		var msg T
-		if err := json.Unmarshal(payload, &msg); err != nil {
-			return Permanent(fmt.Errorf("msgflux: the payload does not decode into %v: %w", reflect.TypeFor[T](), err))
+		if err := rt.decode(mt, payload, key, &msg); err != nil {
+			return Permanent(err)
 		}
 		return call(ctx, msg)
 	}
 }
 
-type invoker func(ctx context.Context, payload []byte) error
+type invoker func(ctx context.Context, payload []byte, key string) error
 
 // consumer is one registered name.
 type consumer struct {
@@ -122,7 +122,7 @@ type route struct {
 type messageType struct {
 	name           string
 	goType         reflect.Type
-	needsPointer   bool
+	codec          *msgtype.Type
 	send, schedule *telemetry.Sender
 	memory         []*route // its at-most-once consumers
 	room           []need   // what one message of it needs in their channels
@@ -152,16 +152,17 @@ func (r *registry) typeOf(t reflect.Type) (*messageType, error) {
 	if known, ok := r.types.Load(t); ok {
 		return known.(*messageType), nil
 	}
-	var name string
-	if err := protect(func() (err error) { name, err = msgtype.Name(t); return err }); err != nil {
+	var examined *msgtype.Type
+	if err := protect(func() (err error) { examined, err = msgtype.Of(t); return err }); err != nil {
 		return nil, fmt.Errorf("msgflux: message type %v: %w", t, err)
 	}
+	name := examined.Name
 	if other := r.byName[name]; other != nil {
 		return nil, fmt.Errorf("msgflux: %v (in %s) and %v (in %s) are both named %q; give one a MessageType() string method with another name",
 			t, t.PkgPath(), other.goType, other.goType.PkgPath(), name)
 	}
 	mt := &messageType{
-		name: name, goType: t, needsPointer: msgtype.NeedsPointer(t),
+		name: name, goType: t, codec: examined,
 		send: r.telemetry.Sender("send", name), schedule: r.telemetry.Sender("schedule", name),
 	}
 	r.byName[name] = mt
@@ -170,7 +171,7 @@ func (r *registry) typeOf(t reflect.Type) (*messageType, error) {
 }
 
 // add registers a handler. It changes no consumer unless it succeeds.
-func (r *registry) add(name string, s Semantics, t reflect.Type, bind func([]Middleware) invoker, opts []ConsumerOption) error {
+func (r *registry) add(name string, s Semantics, t reflect.Type, bind func(*route, *messageType, []Middleware) invoker, opts []ConsumerOption) error {
 	if err := text.CheckName(name); err != nil {
 		return fmt.Errorf("msgflux: the consumer's name %w", err)
 	}
@@ -190,7 +191,7 @@ func (r *registry) add(name string, s Semantics, t reflect.Type, bind func([]Mid
 	merged, err := c.merge(cfg.limits)
 	rt := &route{consumer: c, handling: cfg.handling, telemetry: r.telemetry.Processor(name, mt.name)}
 	if err = cmp.Or(err, r.admits(c, s, mt), merged.check(s)); err == nil {
-		err = protect(func() error { rt.invoke = bind(cfg.middleware); return nil })
+		err = protect(func() error { rt.invoke = bind(rt, mt, cfg.middleware); return nil })
 	}
 	if err != nil {
 		return fmt.Errorf("msgflux: consumer %q: %w", name, err)

@@ -140,9 +140,9 @@ func snapshot[E any](s *spy, record *[]E) []E {
 
 func typeName[T any](h *Harness) string {
 	h.t.Helper()
-	name, err := msgtype.Name(reflect.TypeFor[T]())
+	mt, err := msgtype.Of(reflect.TypeFor[T]())
 	h.check(err)
-	return name
+	return mt.Name
 }
 
 func decode[T any](h *Harness, stored store.Message) T {

@@ -2,6 +2,7 @@ package msgfluxtest_test
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"testing"
 	"time"
@@ -79,6 +80,10 @@ func TestDroppedAndDeadLetters(t *testing.T) {
 type garbled struct{ A, B int }
 
 func (garbled) MarshalJSON() ([]byte, error) { return []byte(`{"A":1,"B":"two"}`), nil }
+
+func (g *garbled) UnmarshalJSON(data []byte) error {
+	return json.Unmarshal(data, (*struct{ A, B int })(g))
+}
 
 func TestLossesThatDoNotDecodeCanBeExpected(t *testing.T) {
 	h := msgfluxtest.New(t)

@@ -1,9 +1,15 @@
-// Package msgtype decides which Go types can be messages, and names them.
+// Package msgtype decides which Go types can be messages, names them, and turns
+// their values into JSON and back.
+//
+// Package encoding/json drops or changes some data without an error. This package
+// refuses such a message, so that whatever is published arrives whole. A type is
+// examined once, and a value only in those parts where its type leaves doubt.
+//
+// The errors name fields and types, and never quote a value. The functions call
+// the message's own methods, and the caller must guard against a panic in those.
 package msgtype
 
 import (
-	"encoding"
-	"encoding/json"
 	"fmt"
 	"reflect"
 	"strings"
@@ -14,6 +20,21 @@ import (
 // maxIndirections stops at a pointer type that points to itself.
 const maxIndirections = 8
 
+// Type is a Go type that can be a message. It is safe for concurrent use.
+type Type struct {
+	// Name is what the type is stored under.
+	Name string
+
+	shape        *shape
+	needsPointer bool
+	members      map[string]bool // the JSON names of a struct's fields
+}
+
+type (
+	keyed interface{ MessageKey() string }
+	named interface{ MessageType() string }
+)
+
 // Base strips pointers from t, since T and *T are one message type.
 func Base(t reflect.Type) reflect.Type {
 	for i := 0; t.Kind() == reflect.Pointer && i < maxIndirections; i++ {
@@ -22,26 +43,40 @@ func Base(t reflect.Type) reflect.Type {
 	return t
 }
 
-// Name returns the stored name of the message type t, or why t cannot be one.
-// It calls the type's MessageType method, and does not guard against a panic.
-func Name(t reflect.Type) (string, error) {
+// Of examines t, and returns why it cannot be a message type if that is so.
+func Of(t reflect.Type) (*Type, error) {
 	t = Base(t)
-	switch t.Kind() {
-	case reflect.Interface:
-		return "", fmt.Errorf("%v is an interface; use the concrete type of the message", t)
-	case reflect.Chan, reflect.Func, reflect.Pointer, reflect.UnsafePointer, reflect.Complex64, reflect.Complex128:
-		if !marshalsItself(t) {
-			return "", fmt.Errorf("%v cannot be encoded as JSON", t)
+	if t.Kind() == reflect.Interface {
+		return nil, fmt.Errorf("%v is an interface; use the concrete type of the message", t)
+	}
+	name, err := nameOf(t)
+	if err != nil {
+		return nil, err
+	}
+	s, f := examine(t)
+	if f != nil {
+		return nil, f
+	}
+	mt := &Type{Name: name, shape: s, needsPointer: needsPointer(t), members: map[string]bool{}}
+	if t.Kind() == reflect.Struct {
+		for _, field := range layoutOf(t).written {
+			mt.members[field.name] = true
 		}
-	case reflect.Struct:
-		if t.NumField() > 0 && !marshalsItself(t) && !writesAField(t, map[reflect.Type]bool{}) {
-			return "", fmt.Errorf("%v has no field that JSON would write; export its fields", t)
+		if t.NumField() > 0 && len(mt.members) == 0 && s.writer == byKind {
+			return nil, fmt.Errorf("%v has no field that JSON would write; export its fields", t)
 		}
 	}
+	return mt, nil
+}
 
+func nameOf(t reflect.Type) (string, error) {
 	name := t.String()
-	if named, ok := reflect.New(t).Interface().(interface{ MessageType() string }); ok {
-		name = named.MessageType()
+	if own, ok := reflect.New(t).Interface().(named); ok {
+		if from, inherited := messageType.inheritedBy(t); inherited {
+			return "", fmt.Errorf("it inherits MessageType from its embedded field %s, and would be taken for that message; "+
+				"give it a MessageType() string method of its own", from.Name)
+		}
+		name = own.MessageType()
 	} else if t.Name() == "" {
 		return "", fmt.Errorf("%v is an anonymous type; declare a named type for the message", t)
 	} else if strings.Contains(t.Name(), "[") {
@@ -53,18 +88,19 @@ func Name(t reflect.Type) (string, error) {
 	return name, nil
 }
 
-// NeedsPointer reports whether a value of type t must be addressable to behave as
+// needsPointer reports whether a value of type t must be addressable to behave as
 // a pointer to it does, because it or a field has a method with a pointer receiver.
-func NeedsPointer(t reflect.Type) bool {
-	if reflect.PointerTo(t).NumMethod() > t.NumMethod() && (marshalsItself(t) || reflect.PointerTo(t).Implements(reflect.TypeFor[Keyed]())) {
+func needsPointer(t reflect.Type) bool {
+	p := reflect.PointerTo(t)
+	if p.NumMethod() > t.NumMethod() && (writerOf(p) != byKind || p.Implements(reflect.TypeFor[keyed]())) {
 		return true
 	}
 	switch t.Kind() {
 	case reflect.Array:
-		return NeedsPointer(t.Elem())
+		return needsPointer(t.Elem())
 	case reflect.Struct:
 		for field := range t.Fields() {
-			if NeedsPointer(field.Type) {
+			if needsPointer(field.Type) {
 				return true
 			}
 		}
@@ -72,32 +108,14 @@ func NeedsPointer(t reflect.Type) bool {
 	return false
 }
 
-// Keyed is a message that names its own key.
-type Keyed interface{ MessageKey() string }
-
-func marshalsItself(t reflect.Type) bool {
-	p := reflect.PointerTo(t)
-	return p.Implements(reflect.TypeFor[json.Marshaler]()) || p.Implements(reflect.TypeFor[encoding.TextMarshaler]())
-}
-
-func writesAField(t reflect.Type, seen map[reflect.Type]bool) bool {
-	if seen[t] {
-		return false
+// Key returns what the MessageKey method of *msg returns, or "" if it has none.
+func Key(msg any) string {
+	v := reflect.ValueOf(msg)
+	for v.Elem().Kind() == reflect.Pointer {
+		v = v.Elem()
 	}
-	seen[t] = true
-	for field := range t.Fields() {
-		tag := field.Tag.Get("json")
-		inner := Base(field.Type)
-		embedded := field.Anonymous && inner.Kind() == reflect.Struct
-		switch {
-		case tag == "-":
-		case embedded && (tag == "" || tag[0] == ','):
-			if writesAField(inner, seen) {
-				return true
-			}
-		case embedded || field.IsExported():
-			return true
-		}
+	if k, ok := v.Interface().(keyed); ok {
+		return k.MessageKey()
 	}
-	return false
+	return ""
 }
