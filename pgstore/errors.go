@@ -33,6 +33,7 @@ func sqlState(err error) string {
 // wrap names the package and the work, and marks errors that a repeat cannot
 // cure: bad data, a broken constraint, a missing object or right.
 func wrap(doing string, err error) error {
+	err = hideConnectError(err)
 	code := sqlState(err)
 	switch {
 	case err == nil:

@@ -85,6 +85,9 @@ func (s *Store) migrate(ctx context.Context) error {
 		found, err = s.readSchemaState(ctx, tx)
 		return err
 	})
+	if sqlState(err) == insufficientPrivilege {
+		err = fmt.Errorf("%w; %s", err, grantAdvice)
+	}
 	if err != nil || found.current() {
 		return wrap(fmt.Sprintf("open schema %q", s.schema.name), err)
 	}

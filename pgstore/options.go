@@ -61,12 +61,16 @@ func WithoutAutoMigrate() Option {
 }
 
 // WithListenURL sets a separate address for LISTEN, which gets no notifications
-// through a transaction pooler.
+// through a transaction pooler. It takes what [Open] takes, and ignores the
+// settings of the pool.
 func WithListenURL(url string) Option {
-	return option(func(c *config) (err error) {
-		if c.listener, err = pgx.ParseConfig(url); err != nil {
+	return option(func(c *config) error {
+		cfg, err := parseAddress(url)
+		if err != nil {
 			return fmt.Errorf("pgstore: WithListenURL: %w", err)
 		}
+		c.listener = cfg.ConnConfig
+		setDefaults(c.listener)
 		return nil
 	})
 }

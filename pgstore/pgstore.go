@@ -7,7 +7,6 @@
 package pgstore
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,18 +14,13 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/msgflux-go/msgflux/store"
 )
 
-const (
-	// ownConns is the size of the store's own pool. LISTEN takes one more.
-	ownConns       = 3
-	connectTimeout = 10 * time.Second
-	pingTimeout    = time.Second
-)
+// ownConns is the size of the store's own pool. LISTEN takes one more.
+const ownConns = 3
 
 // Store is a [store.Store] on PostgreSQL. It is safe for concurrent use, also by
 // several buses.
@@ -50,16 +44,17 @@ var _ store.Store = (*Store)(nil)
 
 // Open connects to the database at url, in any form that pgx accepts, and brings
 // the schema up to date. The store owns the connections until [Store.Close].
+// No error repeats any part of url, which may hold a password.
 func Open(ctx context.Context, url string, opts ...Option) (*Store, error) {
-	cfg, err := pgxpool.ParseConfig(url)
+	cfg, err := parseAddress(url)
 	if err != nil {
 		return nil, fmt.Errorf("pgstore: %w", err)
 	}
-	pool, err := newPool(ctx, cfg)
+	pool, err := newPool(ctx, cfg.Copy())
 	if err != nil {
 		return nil, err
 	}
-	s, err := New(ctx, pool, opts...)
+	s, err := newStore(ctx, pool, cfg, opts)
 	if err != nil {
 		pool.Close()
 		return nil, err
@@ -72,14 +67,17 @@ func Open(ctx context.Context, url string, opts ...Option) (*Store, error) {
 // its connections while a handler runs. Beside the pool it opens up to four
 // connections of its own, with the same configuration, which [Store.Close] closes.
 func New(ctx context.Context, pool *pgxpool.Pool, opts ...Option) (*Store, error) {
+	if pool == nil {
+		return nil, errors.New("pgstore: the pool is nil")
+	}
+	return newStore(ctx, pool, pool.Config(), opts)
+}
+
+func newStore(ctx context.Context, pool *pgxpool.Pool, ownCfg *pgxpool.Config, opts []Option) (*Store, error) {
 	cfg, err := newConfig(opts)
 	if err != nil {
 		return nil, err
 	}
-	if pool == nil {
-		return nil, errors.New("pgstore: the pool is nil")
-	}
-	ownCfg := pool.Config()
 	ownCfg.MaxConns, ownCfg.MinConns, ownCfg.MinIdleConns = ownConns, 0, 0
 	own, err := newPool(ctx, ownCfg)
 	if err != nil {
@@ -87,6 +85,7 @@ func New(ctx context.Context, pool *pgxpool.Pool, opts ...Option) (*Store, error
 	}
 	s := &Store{cfg: cfg, schema: newSchema(cfg.schema), pool: pool, own: own}
 	s.open, s.close = context.WithCancel(context.Background())
+	s.routes.Store(new(routes)) // out of date, so the first insert loads them
 	s.reaped.Store(new(time.Now()))
 	if err := s.prepare(ctx); err != nil {
 		return nil, errors.Join(err, s.Close())
@@ -94,47 +93,27 @@ func New(ctx context.Context, pool *pgxpool.Pool, opts ...Option) (*Store, error
 	return s, nil
 }
 
-// newPool bounds the waits that pgx leaves long or open.
-func newPool(ctx context.Context, cfg *pgxpool.Config) (*pgxpool.Pool, error) {
-	cfg.ConnConfig.ConnectTimeout = cmp.Or(cfg.ConnConfig.ConnectTimeout, connectTimeout)
-	cfg.PingTimeout = cmp.Or(cfg.PingTimeout, pingTimeout)
-	theirs := cfg.BeforeClose
-	cfg.BeforeClose = func(conn *pgx.Conn) {
-		if theirs != nil {
-			theirs(conn)
-		}
-		hangUp(conn)
-	}
-	if cfg.ConnConfig.DefaultQueryExecMode == pgx.QueryExecModeDescribeExec {
-		// Behind a transaction pooler this mode gives wrong answers without an error.
-		cfg.ConnConfig.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe
-	}
-	pool, err := pgxpool.NewWithConfig(context.WithoutCancel(ctx), cfg)
-	if err != nil {
-		return nil, fmt.Errorf("pgstore: %w", err)
-	}
-	return pool, nil
-}
-
 func (s *Store) prepare(ctx context.Context) error {
-	if err := s.own.Ping(ctx); err != nil {
-		return fmt.Errorf("pgstore: cannot reach the database: %w", err)
+	if err := s.checkServer(ctx); err != nil {
+		return err
 	}
 	if err := s.migrate(ctx); err != nil {
 		return err
 	}
-	_, err := s.loadRoutes(ctx)
-	return err
+	return s.checkSchema(ctx)
 }
 
 // Close closes the connections that the store opened. Shut the bus down first.
 // It is safe to call again.
 func (s *Store) Close() error {
 	s.close()
-	s.own.Close()
+	// Each pool may wait a moment for a silent host, so they close side by side.
+	var closing sync.WaitGroup
+	closing.Go(s.own.Close)
 	if s.ownsPool {
-		s.pool.Close()
+		closing.Go(s.pool.Close)
 	}
+	closing.Wait()
 	return nil
 }
 

@@ -31,11 +31,11 @@ func (s *Store) detachConn(ctx context.Context) (*pgx.Conn, error) {
 // of the connection. The caller closes it.
 func openSession(ctx context.Context, connect func(context.Context) (*pgx.Conn, error)) (conn *pgx.Conn, shared bool, err error) {
 	if conn, err = connect(ctx); err != nil {
-		return nil, false, err
+		return nil, false, hideConnectError(err)
 	}
 	if shared, err = isShared(ctx, conn, connect); err != nil {
 		closeConn(conn)
-		return nil, false, err
+		return nil, false, hideConnectError(err)
 	}
 	return conn, shared, nil
 }
@@ -76,4 +76,5 @@ func closeConn(conn *pgx.Conn) {
 	ctx, cancel := context.WithTimeout(context.Background(), 50*time.Millisecond)
 	defer cancel()
 	_ = conn.Close(ctx)
+	hangUp(conn)
 }

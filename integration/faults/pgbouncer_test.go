@@ -37,7 +37,7 @@ server_round_robin = 1
 `
 
 // startPgBouncer returns the address of a pooler in front of the rig's database.
-func startPgBouncer(r *rig) string {
+func startPgBouncer(r *rig, settings ...string) string {
 	t := r.t
 	t.Helper()
 	program, err := exec.LookPath("pgbouncer")
@@ -53,7 +53,7 @@ func startPgBouncer(r *rig) string {
 	check(t, err)
 	addr, server := free.Addr().(*net.TCPAddr), r.store.config(t)
 	config := filepath.Join(r.dir, "pgbouncer.ini")
-	check(t, os.WriteFile(config, fmt.Appendf(nil, pgBouncerConfig,
+	check(t, os.WriteFile(config, fmt.Appendf(nil, pgBouncerConfig+strings.Join(settings, "\n"),
 		server.Host, server.Port, server.User, cmp.Or(server.Password, "unused"), addr.Port), 0o600))
 
 	// The shell ends the pooler when its input ends, even if this process is killed.
