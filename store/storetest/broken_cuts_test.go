@@ -15,6 +15,17 @@ var brokenWhenCut = []brokenStore{
 		s.subscribe, s.insert, s.claim = locking(&locked, s.subscribe), locking(&locked, s.insert), locking(&locked, s.claim)
 		s.renew, s.settle, s.purge = locking(&locked, s.renew), locking(&locked, s.settle), locking(&locked, s.purge)
 	}},
+	{"RarelyLeavesTheDatabaseLocked", "Cancellation/RarePoints", func(s *altered) {
+		var locked atomic.Bool
+		var calls atomic.Int64
+		s.settle = func(ctx context.Context, req store.SettleRequest) (store.FencedResult, error) {
+			if calls.Add(1)%200 == 0 && ctx.Err() != nil {
+				locked.Store(true)
+			}
+			return s.Store.Settle(ctx, req)
+		}
+		s.insert = locking(&locked, s.insert)
+	}},
 	{"HidesAnEndedContext", "Cancellation/Subscribe Cancellation/Insert Cancellation/Settle", func(s *altered) {
 		s.subscribe, s.insert, s.settle = hushed(s.subscribe), hushed(s.insert), hushed(s.settle)
 	}},

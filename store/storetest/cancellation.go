@@ -14,6 +14,8 @@ const (
 )
 
 var cancellationRules = []rule{
+	{"RarePoints", "A context that ends at a point which few calls reach leaves the store working for every process.", cutAtRarePoints},
+
 	cutRule("Subscribe", nilMeansDone, func(c *cut) {
 		s := sub(c.name, c.name)
 		ok := c.do(with(c.subject.Subscribe, store.SubscribeRequest{Add: []store.Subscription{s}}))

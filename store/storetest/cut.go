@@ -3,6 +3,8 @@ package storetest
 import (
 	"context"
 	"fmt"
+	"runtime"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -31,16 +33,9 @@ type cut struct {
 func cutRule(method, promise string, try func(*cut)) rule {
 	text := fmt.Sprintf("Whenever the context of %s ends, the call returns, and the store goes on working for every process. %s", method, promise)
 	return rule{method, text, func(p *probe) {
-		p.subscribe(billing)
-		p.subscribe(witness, witness)
-		subject := p.store
-		if p.harness.Another != nil {
-			subject = p.harness.Another(p.t, p.store)
-		}
-		cuts := 0
+		next := p.cuts()
 		run := func(newContext func() (context.Context, context.CancelFunc)) time.Duration {
-			cuts++
-			c := &cut{probe: p, name: fmt.Sprint("cut", cuts), subject: subject, parts: subject.Capabilities(), context: newContext}
+			c := next(newContext)
 			try(c)
 			return c.took
 		}
@@ -48,13 +43,11 @@ func cutRule(method, promise string, try func(*cut)) rule {
 		// First the context ends at each point where the store or its driver looks at it.
 		var whole time.Duration
 		for looks, blown := int64(0), true; blown && looks < 1000; looks += 1 + looks/16*looks/4 {
-			var f *fuse
+			var seen atomic.Int64
 			whole = run(func() (context.Context, context.CancelFunc) {
-				ctx, cancel := context.WithCancel(p.ctx)
-				f = &fuse{Context: ctx, blow: cancel, after: looks}
-				return f, cancel
+				return newFuse(p.ctx, func() bool { return seen.Add(1) > looks })
 			})
-			blown = f.looks.Load() > looks
+			blown = seen.Load() > looks
 		}
 
 		// Then it ends in between, at times spread over the length of a whole call.
@@ -66,6 +59,47 @@ func cutRule(method, promise string, try func(*cut)) rule {
 			run(func() (context.Context, context.CancelFunc) { return context.WithTimeout(p.ctx, whole*(i+1)/moments) })
 		}
 	}}
+}
+
+// cuts opens the instance whose calls are cut, and returns a function that makes
+// one cut after another.
+func (p *probe) cuts() func(newContext func() (context.Context, context.CancelFunc)) *cut {
+	p.t.Helper()
+	p.subscribe(billing)
+	p.subscribe(witness, witness)
+	subject := p.store
+	if p.harness.Another != nil {
+		subject = p.harness.Another(p.t, p.store)
+	}
+	made := 0
+	return func(newContext func() (context.Context, context.CancelFunc)) *cut {
+		made++
+		return &cut{probe: p, name: fmt.Sprint("cut", made), subject: subject, parts: subject.Capabilities(), context: newContext}
+	}
+}
+
+// cutAtRarePoints repeats a cheap write, and ends its context whenever that is
+// looked at from a new place. Some places come up only once in hundreds of calls:
+// SQLite, for one, looks after every so many instructions of a statement.
+func cutAtRarePoints(p *probe) {
+	var places sync.Map
+	isNew := func() bool {
+		var stack [48]uintptr
+		runtime.Callers(0, stack[:])
+		_, known := places.LoadOrStore(stack, true)
+		return !known
+	}
+	next := p.cuts()
+	p.put(msg("m"))
+	d := p.takeOne(billing, "m")
+	p.complete(d)
+	for range 1000 {
+		c := next(func() (context.Context, context.CancelFunc) { return newFuse(p.ctx, isNew) })
+		if !c.doAlone(with(c.subject.Settle, store.SettleRequest{Outcomes: []store.Outcome{outcome(d, store.Release)}})) {
+			c.stillWorks()
+		}
+	}
+	p.nothingFor(billing)
 }
 
 // witness is the consumer, and the type, of the writes that show a store to be working.
@@ -133,17 +167,21 @@ func (c *cut) deliveredOnce() {
 	c.nothingFor(billing)
 }
 
-// fuse is a context that ends once it has been looked at a number of times, so
-// that a call is cut short midway however fast the machine is.
+// fuse is a context that ends as it is looked at, so that a call is cut short
+// midway however fast the machine is.
 type fuse struct {
 	context.Context
-	blow  context.CancelFunc
-	after int64
-	looks atomic.Int64
+	blow context.CancelFunc
+	now  func() bool // asked at each look
+}
+
+func newFuse(parent context.Context, now func() bool) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(parent)
+	return &fuse{ctx, cancel, now}, cancel
 }
 
 func (f *fuse) look() {
-	if f.looks.Add(1) > f.after {
+	if f.Context.Err() == nil && f.now() {
 		f.blow()
 	}
 }

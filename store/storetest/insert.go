@@ -1,9 +1,9 @@
 package storetest
 
 import (
-	"context"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/msgflux-go/msgflux/store"
@@ -156,8 +156,9 @@ var insertRules = []rule{
 		var all []string
 		for _, looks := range []int64{1, 2, 4, 7, 12, 20} {
 			msgs := batch(fmt.Sprintf("cut%d-", looks), 70)
-			ctx, cancel := context.WithCancel(p.ctx)
-			_, err := p.store.Insert(&fuse{Context: ctx, blow: cancel, after: looks}, store.InsertRequest{Messages: msgs})
+			var seen atomic.Int64
+			ctx, cancel := newFuse(p.ctx, func() bool { return seen.Add(1) > looks })
+			_, err := p.store.Insert(ctx, store.InsertRequest{Messages: msgs})
 			cancel()
 
 			repeat := slices.Compact(statuses(p.insert(msgs...).Placements))
