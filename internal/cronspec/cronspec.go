@@ -23,7 +23,9 @@ import (
 const searchYears = 41
 
 var (
-	parser     = cron.MustNewParser(cron.Minute | cron.Hour | cron.Dom | cron.Month | cron.Dow | cron.Descriptor)
+	parser = cron.MustNewParser(cron.Minute | cron.Hour | cron.Dom | cron.Month | cron.Dow | cron.Descriptor |
+		cron.DomL | cron.DomW | cron.DowNth | cron.DowLast)
+	quoted     = regexp.MustCompile(`^"([^"]*)"$|^'([^']*)'$`)
 	zonePrefix = regexp.MustCompile(`(?i)^(?:CRON_)?TZ ?= ?(\S*) ?`)
 	zoneWord   = regexp.MustCompile(`[a-z]+`)
 )
@@ -38,7 +40,9 @@ type Spec struct {
 
 // Parse reads five fields or a descriptor, after an optional time zone.
 func Parse(expr string) (*Spec, error) {
-	expr = strings.Join(strings.Fields(expr), " ")
+	// An env file leaves the quotes around a value, and a web page turns hyphens into dashes.
+	expr = quoted.ReplaceAllString(strings.TrimSpace(expr), "$1$2")
+	expr = strings.Join(strings.Fields(strings.ReplaceAll(expr, "\u2013", "-")), " ")
 	s := &Spec{zone: time.UTC}
 	if m := zonePrefix.FindStringSubmatch(expr); m != nil {
 		var err error
@@ -93,13 +97,23 @@ func (s *Spec) parseEvery(interval string) (err error) {
 }
 
 func (s *Spec) parseCalendar(expr string) error {
-	fields := strings.Fields(expr)
-	if !strings.HasPrefix(expr, "@") && len(fields) != 5 {
-		return fmt.Errorf("it has %d fields; write five: minute, hour, day of month, month, day of week", len(fields))
+	var typed []string
+	if !strings.HasPrefix(expr, "@") {
+		if typed = strings.Fields(expr); len(typed) > len(fields) {
+			typed = strings.Fields(strings.ReplaceAll(expr, ", ", ","))
+		}
+		if len(typed) != len(fields) {
+			return fmt.Errorf("it has %d fields; write five: minute, hour, day of month, month, day of week "+
+				"(there is none for seconds or years, a zone goes first as TZ=Europe/Paris, and @every 10s runs more often than once a minute)", len(typed))
+		}
+		var err error
+		if expr, err = translate(typed); err != nil {
+			return err
+		}
 	}
 	parsed, err := parser.Parse(expr)
 	if err != nil {
-		return err
+		return fmt.Errorf("%q is not one of @hourly, @daily, @weekly, @monthly, @yearly and @every with a duration", expr)
 	}
 	calendar, ok := parsed.(*cron.SpecSchedule)
 	if !ok {
@@ -108,7 +122,7 @@ func (s *Spec) parseCalendar(expr string) error {
 	wall := *calendar
 	wall.Location, wall.MaxSearchYears = time.UTC, searchYears
 	// In classic cron either day field may match, unless one starts with a star.
-	wall.DowOrDom = len(fields) == 5 && fields[2][0] != '*' && fields[4][0] != '*'
+	wall.DowOrDom = typed != nil && typed[2][0] != '*' && typed[dayOfWeek][0] != '*'
 	if wall.Next(time.Unix(0, 0).UTC()).IsZero() {
 		return errors.New("it can never fire: no month has such a day")
 	}
