@@ -114,7 +114,7 @@ func (in inspection) value(s *shape, v reflect.Value, depth int) *fault {
 	case reflect.Interface:
 		return in.untyped(v.Elem(), depth)
 	case reflect.Pointer:
-		if v.IsNil() {
+		if v.IsNil() || s.elem == nil && v.Elem().IsZero() {
 			return nil
 		}
 		if s.elem == nil {

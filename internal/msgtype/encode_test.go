@@ -321,7 +321,7 @@ func TestOrdinaryMessagesArriveWhole(t *testing.T) {
 		defaulted{"a", "us"}, drawing{time.May}, json.RawMessage(`{"a":"\ufffd"}`),
 		&cached{base: base{"a"}}, in(struct{ *Meta }{&Meta{"a"}}), in(struct{ *Meta }{}), in(map[string]struct{}{"a": {}}),
 		in(noon), in(&noon), in(time.Second), in(uuid.New()), in(netip.MustParseAddr("::1")), in(net.ParseIP("::1")),
-		in(*big.NewInt(7)), in([]big.Int{*big.NewInt(7)}), in(map[string]*big.Int{"a": big.NewInt(7)}),
+		in(&Money{}), in(*big.NewInt(7)), in([]big.Int{*big.NewInt(7)}), in(map[string]*big.Int{"a": big.NewInt(7)}),
 		in(sql.NullTime{Time: noon, Valid: true}), in(&url.URL{Scheme: "https", Host: "example.com"}),
 		in([]byte("\xff")), in([2]byte{1, 255}), in(json.Number("1e400")), in(json.RawMessage(`[1]`)), in(uint64(math.MaxUint64)),
 		in("\ufffd and \\ufffd"), in(verbatim{"\ufffd"}), in([]any{"\ufffd"}), in(folded("a")), in(map[folded]int{"a": 1}),

@@ -28,6 +28,8 @@ type method struct {
 var (
 	messageType = method{"MessageType", reflect.TypeFor[named](),
 		func(t reflect.Type) (reflect.Method, bool) { return t.MethodByName("MessageType") }}
+	messageKey = method{"MessageKey", reflect.TypeFor[keyed](),
+		func(t reflect.Type) (reflect.Method, bool) { return t.MethodByName("MessageKey") }}
 	writers = [...]method{
 		asText: {"MarshalText", reflect.TypeFor[encoding.TextMarshaler](),
 			func(t reflect.Type) (reflect.Method, bool) { return t.MethodByName("MarshalText") }},

@@ -83,3 +83,37 @@ func TestDeclaredNameIsUsed(t *testing.T) {
 		}
 	}
 }
+
+type (
+	account   struct{ Account string }
+	parcel    struct{ Parcel string }
+	numberKey struct{ N int }
+	statement struct{ account }
+	twoKeys   struct {
+		account
+		parcel
+	}
+)
+
+func (a *account) MessageKey() string { return a.Account }
+func (p parcel) MessageKey() string   { return p.Parcel }
+func (n numberKey) MessageKey() int   { return n.N }
+
+func TestInheritedKeyIsUsed(t *testing.T) {
+	msg := statement{account{"a"}}
+	for given, want := range map[string]string{"": "a", "given": "given"} {
+		if _, key, err := typeOf(t, msg).Encode(msg, given); err != nil || key != want {
+			t.Errorf("with the key %q: got %q and %v, want %q", given, key, err, want)
+		}
+	}
+	if value, pointer := Key(&msg), Key(new(&msg)); value != "a" || pointer != "a" {
+		t.Errorf("got %q for a value and %q for a pointer, want a", value, pointer)
+	}
+}
+
+func TestKeyThatWouldBeIgnoredIsRefused(t *testing.T) {
+	for _, msg := range []any{numberKey{}, twoKeys{}} {
+		_, err := Of(reflect.TypeOf(msg))
+		says(t, msg, err, "MessageKey() string")
+	}
+}

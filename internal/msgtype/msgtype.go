@@ -10,6 +10,7 @@
 package msgtype
 
 import (
+	"errors"
 	"fmt"
 	"reflect"
 	"strings"
@@ -53,6 +54,9 @@ func Of(t reflect.Type) (*Type, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := checkKey(t); err != nil {
+		return nil, err
+	}
 	s, f := examine(t)
 	if f != nil {
 		return nil, f
@@ -88,11 +92,26 @@ func nameOf(t reflect.Type) (string, error) {
 	return name, nil
 }
 
+// checkKey refuses a type that looks as if it had a key, and would be published without one.
+func checkKey(t reflect.Type) error {
+	p := reflect.PointerTo(t)
+	if p.Implements(messageKey.iface) {
+		return nil
+	}
+	if _, ok := messageKey.find(p); ok {
+		return errors.New("its MessageKey method would be ignored; declare it as MessageKey() string, or rename it")
+	}
+	if t.Kind() == reflect.Struct && messageKey.embeddedIn(t) {
+		return errors.New("it embeds a MessageKey method and does not inherit it, as when two embedded fields have one; give it a MessageKey() string method of its own")
+	}
+	return nil
+}
+
 // needsPointer reports whether a value of type t must be addressable to behave as
 // a pointer to it does, because it or a field has a method with a pointer receiver.
 func needsPointer(t reflect.Type) bool {
 	p := reflect.PointerTo(t)
-	if p.NumMethod() > t.NumMethod() && (writerOf(p) != byKind || p.Implements(reflect.TypeFor[keyed]())) {
+	if p.NumMethod() > t.NumMethod() && (writerOf(p) != byKind || p.Implements(messageKey.iface)) {
 		return true
 	}
 	switch t.Kind() {
