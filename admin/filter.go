@@ -7,6 +7,7 @@ import (
 	"encoding/hex"
 	"fmt"
 	"iter"
+	"strings"
 	"time"
 
 	"github.com/msgflux-go/msgflux/store"
@@ -75,7 +76,7 @@ func (c *Client) resolve(ctx context.Context, f DeadFilter) (selection, error) {
 		return selection{}, err
 	}
 	for _, g := range groups {
-		if groupID(g) == f.Group {
+		if strings.EqualFold(groupID(g), strings.TrimSpace(f.Group)) {
 			sel.filter.Consumer, sel.filter.Type, sel.filter.ErrorContains = g.Consumer, g.Type, g.Error
 			sel.group = &g
 			return sel, nil

@@ -19,7 +19,7 @@ func (v *visit) act() error {
 		return refuse(http.StatusForbidden, "This dashboard is read-only: it was started without actions.")
 	}
 	if err := v.origins.Check(v.r); err != nil {
-		return refuse(http.StatusForbidden, "The request came from another site, so nothing was changed.")
+		return v.foreignOrigin()
 	}
 	posted := v.r.Method == http.MethodPost
 	confirmed := posted && v.query.Get("confirmed") == "yes"
@@ -47,6 +47,18 @@ func (v *visit) act() error {
 		return v.confirmCancel()
 	}
 	return errNoPage
+}
+
+// foreignOrigin words the refusal of an action. Over plain HTTP a browser does
+// not say whether a request crosses sites, so its Origin was compared with Host.
+func (v *visit) foreignOrigin() error {
+	if v.r.Header.Get("Sec-Fetch-Site") != "" {
+		return refuse(http.StatusForbidden, "The request came from another site, so nothing was changed.")
+	}
+	return refuse(http.StatusForbidden, "Nothing was changed: the request was sent from %q, but it reached the dashboard with the Host header %q.\n"+
+		"If the first is this dashboard's own address, a proxy in between rewrites Host. Have it pass Host on unchanged, with its port "+
+		"(nginx: proxy_set_header Host $http_host; Apache: ProxyPreserveHost On), or serve the dashboard over HTTPS.\n"+
+		"Otherwise the request came from another site.", human.Clip(v.r.Header.Get("Origin"), 200), human.Clip(v.r.Host, 200))
 }
 
 // redirect leaves the address relative, which http.Redirect would resolve against
@@ -125,6 +137,9 @@ func (v *visit) describe(ctx context.Context, f admin.DeadFilter) ([]fact, error
 	var groupError string
 	if f.Group != "" {
 		groups, _, err := v.client.DeadGroups(ctx, f, 1)
+		if err == nil {
+			err = v.redactGroups(f, groups)
+		}
 		if err != nil {
 			return nil, err
 		}

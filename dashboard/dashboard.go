@@ -33,8 +33,11 @@ func WithActions() Option {
 // WithRedaction has redact change or clear a message's Payload and Headers before
 // they are shown to the visitor who made r. It may be called concurrently, and
 // several are applied in order. A payload that cannot be read is withheld
-// instead, since no hook could tell what is in it. Ids, keys and error texts are
-// also shown in lists, which do not pass through the hook.
+// instead, since no hook could tell what is in it.
+//
+// A string or number that redact takes out is also hidden wherever the message's
+// key or an error text repeats it. For that, a list reads the message behind each
+// of its rows and calls redact with it. Ids are always shown.
 //
 // A nil redact clears every payload and all headers.
 func WithRedaction(redact func(r *http.Request, msg *admin.Message)) Option {
@@ -44,12 +47,20 @@ func WithRedaction(redact func(r *http.Request, msg *admin.Message)) Option {
 	return func(h *handler) { h.redactors = append(h.redactors, redact) }
 }
 
+// WithCredentialsShown shows the headers that look like credentials, such as
+// Authorization, Cookie and X-API-Key. Without it their values are hidden from
+// every visitor, whatever [WithRedaction] leaves in.
+func WithCredentialsShown() Option {
+	return func(h *handler) { h.showCredentials = true }
+}
+
 // New returns the dashboard. It may be mounted at any path, with or without
 // [http.StripPrefix] and a trailing slash: it ignores the path, and its links
 // change only the query string.
 //
 // Actions are POST requests, refused when they come from another origin (see
-// [http.CrossOriginProtection]).
+// [http.CrossOriginProtection]). Over plain HTTP, a proxy must therefore pass the
+// Host header on unchanged.
 func New(client *admin.Client, opts ...Option) http.Handler {
 	if client == nil {
 		panic("dashboard: the client is nil")
@@ -62,10 +73,11 @@ func New(client *admin.Client, opts ...Option) http.Handler {
 }
 
 type handler struct {
-	client    *admin.Client
-	actions   bool
-	redactors []func(*http.Request, *admin.Message)
-	origins   http.CrossOriginProtection
+	client          *admin.Client
+	actions         bool
+	showCredentials bool
+	redactors       []func(*http.Request, *admin.Message)
+	origins         http.CrossOriginProtection
 }
 
 // visit is one request and its answer.

@@ -168,7 +168,7 @@ func TestOnlyWhatWasCountedIsDiscarded(t *testing.T) {
 }
 
 func TestRedaction(t *testing.T) {
-	s := newSite(t, dashboard.WithRedaction(func(r *http.Request, msg *admin.Message) {
+	s := newSite(t, dashboard.WithCredentialsShown(), dashboard.WithRedaction(func(r *http.Request, msg *admin.Message) {
 		if r.Header.Get("Role") != "auditor" {
 			msg.Payload = bytes.ReplaceAll(msg.Payload, []byte("4242"), []byte("****"))
 			delete(msg.Headers, "token")

@@ -25,7 +25,7 @@ func ExampleNew() {
 			if msg.Type == "shop.CardSaved" {
 				msg.Payload = nil
 			}
-			delete(msg.Headers, "authorization")
+			delete(msg.Headers, "customer-email")
 		}),
 	)
 	mux.Handle("/ops/msgflux/", requireOperator(pages))

@@ -45,21 +45,17 @@ func (v *visit) message() error {
 	msg := msgs[0]
 	page := messagePage{Message: msg, Size: int64(len(msg.Payload)), Withheld: msg.PayloadErr != nil && len(v.redactors) > 0}
 	shown := msg.Payload[:min(len(msg.Payload), maxShownPayload)]
-	if page.Clipped = len(shown) < len(msg.Payload); page.Clipped || msg.PayloadErr != nil {
+	if page.Clipped = len(shown) < len(msg.Payload); msg.PayloadErr != nil {
 		page.Tokens = []token{{Text: human.Lines(string(shown))}}
+	} else if page.Clipped {
+		page.Tokens = []token{{Text: human.Payload(shown)}}
 	} else {
 		page.Tokens = highlight(human.Payload(shown))
 	}
-	return render(v, "message", frame[messagePage]{Title: msg.Type, Body: page}, nil)
-}
-
-func (v *visit) redact(msg *admin.Message) {
-	for _, redact := range v.redactors {
-		if msg.PayloadErr != nil {
-			msg.Payload = nil
-		}
-		redact(v.r, msg)
+	if !v.showCredentials {
+		page.Headers = human.Headers(msg.Headers)
 	}
+	return render(v, "message", frame[messagePage]{Title: msg.Type, Body: page}, nil)
 }
 
 // token is a run of a payload's text. The template escapes it like any other.

@@ -92,6 +92,9 @@ func (v *visit) deadGroups() error {
 	if err == nil {
 		page.Groups, page.More, err = v.client.DeadGroups(v.r.Context(), f, 0)
 	}
+	if err == nil {
+		err = v.redactGroups(f, page.Groups)
+	}
 	for _, g := range page.Groups {
 		page.Total += g.Count
 	}
@@ -106,6 +109,10 @@ func (v *visit) deadLetters() error {
 		page.Letters, next, err = v.client.DeadLetters(v.r.Context(), f, admin.Page{Cursor: v.query.Get("cursor")})
 		page.Pager = v.pager(next)
 	}
+	for i := 0; i < len(page.Letters) && err == nil; i++ {
+		letter := &page.Letters[i]
+		err = v.redactRow(letter.ID, &letter.Key, &letter.Failure.Error)
+	}
 	return render(v, "dead", frame[deadPage]{Title: "Dead letters", Tab: "dead", Body: page}, err)
 }
 
@@ -118,6 +125,9 @@ type schedulesPage struct {
 func (v *visit) schedules() error {
 	msgType := v.query.Get("type")
 	schedules, next, err := v.client.Schedules(v.r.Context(), msgType, admin.Page{Cursor: v.query.Get("cursor")})
+	for i := 0; i < len(schedules) && err == nil; i++ {
+		err = v.redactRow(schedules[i].ID, &schedules[i].Key)
+	}
 	page := schedulesPage{Type: msgType, Schedules: schedules, Pager: v.pager(next)}
 	return render(v, "schedules", frame[schedulesPage]{Title: "Schedules", Tab: "schedules", Body: page}, err)
 }

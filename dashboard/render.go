@@ -26,6 +26,7 @@ var templates = sync.OnceValue(func() *template.Template {
 		"asset":     assetLink,
 		"line":      human.Line,
 		"lines":     human.Lines,
+		"hidden":    func(text string) bool { return strings.Contains(text, human.Hidden) },
 		"clip":      human.Clip,
 		"number":    human.Number,
 		"count":     human.Count,

@@ -38,7 +38,7 @@ process handles one of its types), paused or unsubscribed.`,
 	name: "show", arg: "ID-OR-KEY", summary: "Show a message and what each consumer has made of it",
 	details: `A key shows its newest messages first. Finished messages are found until they are
 purged. Example: msgflux show order-8812`,
-	flags: "id key limit", run: (*invocation).show,
+	flags: "id key limit show-credentials", run: (*invocation).show,
 }, {
 	name: "dead groups", summary: "Count dead letters by consumer, type and error",
 	details: `Give a group's id to the other dead commands as --group.
@@ -88,9 +88,10 @@ Example: msgflux migrate --sql --dialect postgres > msgflux.sql`,
 	flags: "sql dialect", opensStore: true, run: (*invocation).migrate,
 }, {
 	name: "dashboard", summary: "Serve the dashboard on this machine only, until interrupted",
-	details: `It listens on 127.0.0.1 and asks for no password, so anyone on this machine can
-use it. Example: msgflux dashboard --actions`,
-	flags: "port actions", run: (*invocation).dashboard,
+	details: `It listens on 127.0.0.1. The address that it prints holds a random token, which
+is new at each start; whoever has that address can use the dashboard.
+Example: msgflux dashboard --actions`,
+	flags: "port actions show-credentials", run: (*invocation).dashboard,
 }}
 
 // findCommand takes a command's name off the front of words.

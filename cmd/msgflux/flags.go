@@ -23,6 +23,7 @@ type options struct {
 	page                                 admin.Page
 	port                                 int
 	help, json, yes, force, sql, actions bool
+	showCredentials                      bool
 }
 
 func (o *options) flagSet() *flag.FlagSet {
@@ -67,8 +68,8 @@ func (o *options) flagSet() *flag.FlagSet {
 	moment(&o.filter.Since, "since", "only those that died at or after this `TIME`")
 	moment(&o.filter.Until, "until", "only those that died before this `TIME`")
 	value("limit", "show at most `N` (default 50, up to 1000; for messages 20, up to 100)", func(text string) (err error) {
-		if o.page.Limit, err = strconv.Atoi(text); err != nil || o.page.Limit < 1 {
-			return errors.New("it must be a whole number from 1")
+		if o.page.Limit, err = strconv.Atoi(strings.TrimSpace(text)); err != nil || o.page.Limit < 1 {
+			return errors.New("it must be a whole number from 1, in digits alone")
 		}
 		return nil
 	})
@@ -79,6 +80,7 @@ func (o *options) flagSet() *flag.FlagSet {
 	flags.BoolVar(&o.force, "force", false, "go ahead although a live process serves it")
 	flags.BoolVar(&o.sql, "sql", false, "print the SQL, without opening the store")
 	flags.BoolVar(&o.actions, "actions", false, "allow replaying, discarding, pausing and cancelling")
+	flags.BoolVar(&o.showCredentials, "show-credentials", false, "show headers such as Authorization, which are otherwise hidden")
 	flags.BoolVar(&o.help, "help", false, "")
 	flags.BoolVar(&o.help, "h", false, "")
 	return flags

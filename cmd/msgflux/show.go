@@ -45,7 +45,7 @@ type failureJSON struct {
 func messageToJSON(m admin.Message) messageJSON {
 	out := messageJSON{
 		ID: m.ID, Type: m.Type, Key: m.Key, PublishedAt: m.PublishedAt.UTC(),
-		ScheduledFor: optionalTime(m.ScheduledFor), Cancelled: m.Cancelled, Headers: map[string]string{}, Payload: m.Payload,
+		ScheduledFor: optionalTime(m.ScheduledFor), Cancelled: m.Cancelled, Headers: map[string]string{}, Payload: human.AsSent(m.Payload),
 		Deliveries: mapped(m.Deliveries, func(d store.DeliveryStatus) deliveryJSON {
 			errs := mapped(d.Errors, func(f store.Failure) failureJSON { return failureJSON{f.At.UTC(), f.Error} })
 			return deliveryJSON{d.Consumer, d.State, d.Attempts, optionalTime(d.Due), errs}
@@ -68,6 +68,11 @@ func (in *invocation) show(ctx context.Context) error {
 	msgs, more, err := in.client.Find(ctx, admin.Query{ID: cmp.Or(in.arg, in.filter.ID), Key: cmp.Or(in.arg, in.key), Limit: in.page.Limit})
 	if err != nil {
 		return err
+	}
+	if !in.showCredentials {
+		for i := range msgs {
+			msgs[i].Headers = human.Headers(msgs[i].Headers)
+		}
 	}
 	if in.json {
 		return writeJSON(in.out, struct {

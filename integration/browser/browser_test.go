@@ -21,6 +21,10 @@ import (
 	"github.com/msgflux-go/msgflux/store"
 )
 
+// plainHost is a name that the browser takes to 127.0.0.1. Unlike loopback
+// addresses, it is treated as any other site on plain HTTP.
+const plainHost = "ops.test"
+
 var stopBrowser = func() {}
 
 func TestMain(m *testing.M) {
@@ -34,7 +38,8 @@ var browser = sync.OnceValues(func() (context.Context, error) {
 		return nil, err
 	}
 	opts := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(path), chromedp.DisableGPU,
-		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true), chromedp.Flag("hide-scrollbars", true))
+		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true), chromedp.Flag("hide-scrollbars", true),
+		chromedp.Flag("no-proxy-server", true), chromedp.Flag("host-resolver-rules", "MAP "+plainHost+" 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"))
 	if os.Geteuid() == 0 {
 		opts = append(opts, chromedp.NoSandbox)
 	}
@@ -58,6 +63,21 @@ func serve(t *testing.T, st store.Store) *tab {
 
 func serveAt(t *testing.T, st store.Store, path string, wrap func(http.Handler) http.Handler) *tab {
 	t.Helper()
+	client, err := admin.New(st)
+	if err != nil {
+		t.Fatal(err)
+	}
+	mux := http.NewServeMux()
+	mux.Handle(path, wrap(dashboard.New(client, dashboard.WithActions())))
+	server := httptest.NewServer(mux)
+	t.Cleanup(server.Close)
+	b := openTab(t)
+	b.url = server.URL + path
+	return b
+}
+
+func openTab(t *testing.T) *tab {
+	t.Helper()
 	if testing.Short() {
 		t.Skip("-short leaves out the tests that need a browser")
 	}
@@ -68,14 +88,6 @@ func serveAt(t *testing.T, st store.Store, path string, wrap func(http.Handler) 
 	if err != nil {
 		t.Fatalf("start Chromium: %v", err)
 	}
-	client, err := admin.New(st)
-	if err != nil {
-		t.Fatal(err)
-	}
-	mux := http.NewServeMux()
-	mux.Handle(path, wrap(dashboard.New(client, dashboard.WithActions())))
-	server := httptest.NewServer(mux)
-	t.Cleanup(server.Close)
 
 	// A page in a background tab stops updating itself, so each gets a window.
 	ctx, closeTab := chromedp.NewContext(root, chromedp.WithNewWindow(true))
@@ -98,7 +110,7 @@ func serveAt(t *testing.T, st store.Store, path string, wrap func(http.Handler) 
 	})
 	t.Cleanup(func() { cancel(); watcher.Wait() })
 
-	b := &tab{t, ctx, server.URL + path}
+	b := &tab{t: t, ctx: ctx}
 	b.look(desktop, "light")
 	return b
 }

@@ -211,7 +211,7 @@ func TestDashboard(t *testing.T) {
 				t.Fatal(err)
 			}
 			line, _ := bufio.NewReader(stdout).ReadString('\n')
-			address := regexp.MustCompile(`http://127\.0\.0\.1:\d+/`).FindString(line)
+			address := regexp.MustCompile(`http://127\.0\.0\.1:\d+/\w+/`).FindString(line)
 			if address == "" {
 				t.Fatalf("no loopback address in %q", line)
 			}

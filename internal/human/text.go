@@ -57,9 +57,17 @@ func Clip(text string, most int) string {
 	return text
 }
 
-// Payload lays JSON out for reading, escaped as by [Lines]. Anything else is
-// only escaped.
+// The first pair keeps an escaped backslash from being read as the start of an escape.
+var htmlEscapes = strings.NewReplacer(`\\`, `\\`, `\u0026`, "&", `\u003c`, "<", `\u003e`, ">")
+
+// AsSent returns JSON of the same value in which &, < and > stand for themselves.
+// encoding/json writes them as escapes, which the publisher never typed.
+func AsSent(data []byte) []byte { return []byte(htmlEscapes.Replace(string(data))) }
+
+// Payload lays JSON out for reading, as it was sent and escaped as by [Lines].
+// JSON that is cut short or nested very deeply is not indented.
 func Payload(data []byte) string {
+	data = AsSent(data)
 	// Indentation grows with the square of the depth.
 	const deepest = 32
 	var out bytes.Buffer
