@@ -24,6 +24,7 @@ func TestConformance(t *testing.T) {
 				},
 			}
 		},
+		Another:      func(t *testing.T, s store.Store) store.Store { return sibling(t, s.(*sqlitestore.Store)) },
 		SingleWriter: true,
 	})
 }

@@ -11,7 +11,6 @@ import (
 	"sync/atomic"
 
 	"github.com/ncruces/go-sqlite3"
-	sqlitedriver "github.com/ncruces/go-sqlite3/driver"
 
 	"github.com/msgflux-go/msgflux/store"
 )
@@ -26,7 +25,9 @@ type database struct {
 	reports     *sql.DB // an operator's reads
 	application *sql.DB
 
+	uri      string
 	gate     *gate
+	wal      walWatch
 	receipts receiptBook
 
 	closed chan struct{}
@@ -41,32 +42,26 @@ type receiptBook struct {
 	issued, ended atomic.Int64
 }
 
-func newDatabase(uri string) (*database, error) {
-	// With mode=rw, a file that was removed is an error and not a new database.
-	// fullfsync is what makes a sync reach the disk on macOS.
-	base, err := (&sqlitedriver.SQLite{}).OpenConnector(uri + "?mode=rw&_txlock=immediate" +
-		"&_pragma=synchronous(FULL)&_pragma=fullfsync(ON)&_pragma=journal_size_limit(67108864)")
-	if err != nil {
-		return nil, err
-	}
-	db := &database{closed: make(chan struct{})}
+func newDatabase(at location) *database {
+	db := &database{uri: at.uri(), closed: make(chan struct{})}
+	db.wal.file, db.wal.limit = at.String(), warningPages
 	db.gate = newGate(db.closed)
 	db.receipts.issuer = rand.Int64()
 	pool := func(size int) *sql.DB {
-		p := sql.OpenDB(connector{Connector: base, db: db, own: true})
+		p := sql.OpenDB(connector{db: db, own: true})
 		p.SetMaxOpenConns(size)
 		p.SetMaxIdleConns(size)
 		return p
 	}
 	db.writer, db.readers, db.reports = pool(1), pool(4), pool(2)
-	db.application = sql.OpenDB(connector{Connector: base, db: db})
+	db.application = sql.OpenDB(connector{db: db})
 	db.close = sync.OnceValue(func() error {
 		close(db.closed)
 		db.calls.Lock()
 		defer db.calls.Unlock()
 		return errors.Join(db.application.Close(), db.reports.Close(), db.readers.Close(), db.writer.Close())
 	})
-	return db, nil
+	return db
 }
 
 func (db *database) isClosed() bool {
@@ -93,7 +88,7 @@ func (db *database) write(ctx context.Context, d durability, work func(*session)
 	if err := db.gate.enter(ctx); err != nil {
 		return err
 	}
-	defer db.gate.leave()
+	defer db.endTurn()
 	return db.use(ctx, db.writer, func(s *session) {
 		if s.conn.durability != d {
 			s.conn.durability = "" // unknown, should the change fail
@@ -101,8 +96,17 @@ func (db *database) write(ctx context.Context, d durability, work func(*session)
 				s.conn.durability = d
 			}
 		}
-		s.transact(`BEGIN IMMEDIATE`, work)
+		before := s.pagesWritten()
+		if s.transact(`BEGIN IMMEDIATE`, work); d == synced && s.pagesWritten() == before {
+			s.syncWAL() // SQLite syncs no commit that is empty
+		}
 	})
+}
+
+// endTurn leaves the gate before it logs, since a log handler may publish.
+func (db *database) endTurn() {
+	db.gate.leave()
+	db.wal.warn()
 }
 
 // commit implements committer.
@@ -128,10 +132,10 @@ func (db *database) use(ctx context.Context, pool *sql.DB, work func(*session)) 
 	defer pooled.Close()
 	return db.explain(ctx, pooled.Raw(func(driverConn any) error {
 		s := &session{ctx: ctx, conn: driverConn.(*conn)}
-		raw := s.conn.Raw()
-		defer raw.SetInterrupt(raw.SetInterrupt(ctx))
-		work(s)
-		return s.err
+		return s.conn.run(ctx, func() error {
+			work(s)
+			return s.err
+		})
 	}))
 }
 
@@ -150,7 +154,7 @@ func (db *database) explain(ctx context.Context, err error) error {
 		return err
 	case slices.Contains(incurable, code):
 		return fmt.Errorf("%w: %w", store.ErrRejected, err)
-	case ctx.Err() != nil:
+	case ctx.Err() != nil && !errors.Is(err, ctx.Err()):
 		return fmt.Errorf("%w: %w", ctx.Err(), err)
 	case code == sqlite3.BUSY && db.isClosed():
 		return errClosed

@@ -27,7 +27,10 @@ const (
 		INSERT OR FAIL INTO msgflux_deliveries (seq, consumer, route, state, ordering, key)
 		VALUES (?, ?, ?, ` + blocked + `, ?, ?)`
 
-	unblock = `UPDATE OR FAIL msgflux_deliveries SET state = ` + pending + `, due = ?3` + thisDelivery
+	// A negative token is the end of a delay; see block.
+	unblock = `
+		UPDATE OR FAIL msgflux_deliveries
+		SET state = iif(token < 0, ` + failed + `, ` + pending + `), due = iif(token < 0, -token, ?3), token = NULL` + thisDelivery
 
 	// sameValue selects the LatestOnly deliveries of one type and key.
 	sameValue = selectDeliveries + `INDEXED BY msgflux_deliveries_latest WHERE ordering = 3 AND route = ?1 AND key = ?2`

@@ -35,7 +35,12 @@ const (
 	selectBacklogAfter = selectDeliveries + `INDEXED BY msgflux_deliveries_due WHERE route = ?1 AND due > ?2 ORDER BY due, seq LIMIT ?3`
 
 	setLine = `UPDATE OR FAIL msgflux_deliveries SET key = ?3, ordering = ?4` + thisDelivery
-	block   = `UPDATE OR FAIL msgflux_deliveries SET state = ` + blocked + `, due = NULL` + thisDelivery
+
+	// A blocked delivery can have no due time, so one that has failed keeps the end of
+	// its delay in token. It is negated there, since a lease's token is positive.
+	block = `
+		UPDATE OR FAIL msgflux_deliveries
+		SET token = iif(state = ` + failed + `, -due, NULL), state = ` + blocked + `, due = NULL` + thisDelivery
 
 	selectFirsts = selectDeliveries + `INDEXED BY msgflux_deliveries_line WHERE consumer = ?1 AND key = ?2 AND state <= ` + deadFirst
 

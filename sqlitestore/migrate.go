@@ -18,15 +18,17 @@ var migration1 string
 //go:embed migrations/002_fleet.sql
 var migration2 string
 
-// migrations holds version n at index n-1. A migration only adds, so that an
-// older release can still use the file.
+// migrations holds version n at index n-1. A migration only adds, so that an older
+// release can still use the file. One that cannot keep to this must insert its own
+// row in msgflux_migrations, with the oldest version whose code may use the file.
 var migrations = []string{migration1, migration2}
 
 const useWAL = "PRAGMA journal_mode = WAL;\n"
 
 // MigrationSQL returns all migrations as one script, for the application's own
-// migration tool. Its first statement puts the file in WAL mode, which SQLite
-// does only outside a transaction.
+// migration tool. Running it again is harmless. Its first statement puts the file in
+// WAL mode, which SQLite does only outside a transaction. A tool that cannot run it
+// there may leave it out, since [Open] sets the mode too.
 func MigrationSQL() string { return useWAL + migrationsAfter(0) }
 
 func migrationsAfter(version int) string {
@@ -37,40 +39,31 @@ func migrationsAfter(version int) string {
 	return script.String()
 }
 
-// createInWALMode repeats the change of mode itself, since SQLite does not wait
-// when two connections attempt it at once.
-func createInWALMode(ctx context.Context, uri string) error {
-	pause := backoff.NewExponentialBackOff(backoff.WithInitialInterval(time.Millisecond),
-		backoff.WithMaxInterval(100*time.Millisecond), backoff.WithMaxElapsedTime(busyTimeout))
-	return backoff.Retry(func() error {
-		c, err := sqlite3.OpenContext(ctx, uri)
-		if err == nil {
-			err = errors.Join(c.Exec(useWAL), c.Close())
-		}
-		if errors.Is(err, sqlite3.BUSY) {
-			return err
-		}
-		return backoff.Permanent(err)
-	}, backoff.WithContext(pause, ctx))
-}
-
+// migrate looks at the file before it changes anything, so that a refusal leaves
+// the file as it was.
 func migrate(ctx context.Context, db *database, cfg config) error {
 	var version int
 	var mode string
+	var readOnly bool
 	err := db.read(ctx, db.readers, func(s *session) {
-		version = schemaVersion(s)
-		for row := range s.rows(`PRAGMA journal_mode`) {
-			mode = row.ColumnText(0)
-		}
+		version, mode = schemaVersion(s), s.text(`PRAGMA journal_mode`)
+		readOnly, _ = s.conn.raw.ReadOnly("main")
 	})
 	switch {
 	case err != nil:
 		return err
 	case version < len(migrations) && cfg.manualMigration:
 		return fmt.Errorf("its msgflux tables are missing or old (version %d, need %d): run `msgflux migrate`", version, len(migrations))
-	case mode != "wal":
-		return fmt.Errorf("its journal mode is %s, not WAL: keep it on a local disk and run `msgflux migrate`", mode)
-	case version >= len(migrations):
+	case readOnly && !cfg.manualMigration:
+		return errors.New("this user cannot write to it: change its owner or mode, or put it on a writable disk")
+	}
+	// A new file is not in WAL mode, and neither is a backup made by VACUUM INTO.
+	if mode != "wal" {
+		if err := enterWALMode(ctx, db); err != nil {
+			return err
+		}
+	}
+	if version >= len(migrations) {
 		return nil
 	}
 	return db.write(ctx, synced, func(s *session) {
@@ -78,9 +71,20 @@ func migrate(ctx context.Context, db *database, cfg config) error {
 	})
 }
 
-func schemaVersion(s *session) int {
-	if !s.exists(`SELECT 1 FROM sqlite_schema WHERE name = 'msgflux_migrations'`) {
-		return 0
-	}
-	return int(s.integer(`SELECT max(version) FROM msgflux_migrations`))
+// enterWALMode repeats the change of mode itself, since SQLite does not wait when
+// two connections attempt it at once.
+func enterWALMode(ctx context.Context, db *database) error {
+	pause := backoff.NewExponentialBackOff(backoff.WithInitialInterval(time.Millisecond),
+		backoff.WithMaxInterval(100*time.Millisecond), backoff.WithMaxElapsedTime(busyTimeout))
+	return backoff.Retry(func() error {
+		err := db.use(ctx, db.readers, func(s *session) {
+			if mode := s.text(useWAL); mode != "wal" {
+				s.fail(fmt.Errorf("its journal mode stays %s, and the store needs WAL: keep it on a local disk, on a system with shared memory", mode))
+			}
+		})
+		if errors.Is(err, sqlite3.BUSY) {
+			return err
+		}
+		return backoff.Permanent(err)
+	}, backoff.WithContext(pause, ctx))
 }

@@ -2,7 +2,7 @@ package sqlitestore_test
 
 import (
 	"bytes"
-	"database/sql"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -14,6 +14,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/ncruces/go-sqlite3"
+
 	"github.com/msgflux-go/msgflux/sqlitestore"
 	"github.com/msgflux-go/msgflux/store"
 )
@@ -21,7 +23,7 @@ import (
 func TestOrdinaryPaths(t *testing.T) {
 	names := []string{"bus.db", "my bus.db", "café/données.db", "a#b.db", "100%.db", "a%20b.db", "a&b=c+d;e'.db", "../up.db"}
 	if runtime.GOOS != "windows" {
-		names = append(names, "what?mode=ro", "a:b.db")
+		names = append(names, "what?.db", "tenant=5.db", "a:b.db")
 	}
 	for _, name := range names {
 		dir := filepath.Join(t.TempDir(), "work #1")
@@ -49,12 +51,17 @@ func TestOpenRefusesAndChangesNothing(t *testing.T) {
 	notes, foreign := filepath.Join(dir, "notes.txt"), filepath.Join(dir, "app.db")
 	check(t, os.WriteFile(notes, bytes.Repeat([]byte("not a database\n"), 100), 0o600))
 	runScript(t, foreign, `CREATE TABLE orders (id)`)
-	rollbackMode := filepath.Join(dir, "rollback.db")
-	runScript(t, rollbackMode, sqlitestore.MigrationSQL()+`PRAGMA journal_mode = DELETE`)
-	before := folderContent(t, dir)
+	made := func(name, script string) string {
+		runScript(t, filepath.Join(dir, name), script)
+		return filepath.Join(dir, name)
+	}
+	current := sqlitestore.MigrationSQL()
+	tooNew := made("newer.db", current+`INSERT INTO msgflux_migrations VALUES (8, 7), (9, 1); DROP TABLE msgflux_wakeups`)
+	check(t, os.WriteFile(filepath.Join(dir, "password=secret"), []byte("not a database"), 0o600))
+	check(t, os.Mkdir(filepath.Join(dir, "user=a pwd=secret"), 0o700))
 
 	manual := []sqlitestore.Option{sqlitestore.WithoutAutoMigrate()}
-	for _, tc := range []struct {
+	cases := []struct {
 		path string
 		opts []sqlitestore.Option
 		want string
@@ -71,27 +78,48 @@ func TestOpenRefusesAndChangesNothing(t *testing.T) {
 		{notes, manual, "not a database"},
 		{filepath.Join(dir, "typo.db"), manual, "msgflux migrate"},
 		{foreign, manual, "msgflux migrate"},
-		{rollbackMode, manual, "msgflux migrate"},
-	} {
+		{tooNew, nil, "version 7 or later"},
+		{tooNew, manual, "upgrade msgflux"},
+		{made("a.db", `CREATE TABLE msgflux_messages (id, body)`), nil, "table msgflux_messages is not the one"},
+		{made("b.db", `CREATE TABLE MsgFlux_Migrations (version, dirty)`), nil, "table msgflux_migrations is not the one"},
+		{made("c.db", `CREATE TABLE msgflux_migrations (version); INSERT INTO msgflux_migrations VALUES (20260314)`), nil, "the application's own"},
+		{made("d.db", `CREATE VIEW msgflux_routes AS SELECT 1 AS id`), nil, "view msgflux_routes is not the one"},
+		{made("e.db", current+`DROP TRIGGER msgflux_purgeable_add`), nil, "trigger msgflux_purgeable_add is missing"},
+		{filepath.Join(dir, "app.db?_journal_mode=WAL&_busy_timeout=5000"), nil, "without the ?"},
+		{filepath.Join(dir, "app.db?_auth_pass=secret"), manual, "without the ?"},
+		{filepath.Join(dir, "host=db user=app password=secret"), nil, "not a connection string"},
+		{filepath.Join(dir, "password = secret"), nil, "not a connection string"},
+		{filepath.Join(dir, "pool_max_conns=8 host=/run/db password=a/secret"), nil, "not a connection string"},
+		{filepath.Join(dir, "Data Source=app.db;Password=secret"), nil, "not a connection string"},
+		{filepath.Join(dir, "postgres://app:secret@db/shop"), nil, "not a connection string"},
+		{filepath.Join(dir, "app:secret@tcp(db:3306)"), manual, "not a connection string"},
+		{filepath.Join(dir, "sqlite:app.db"), nil, "not a connection string"},
+		{filepath.Join(dir, "app/secret@db/shop"), nil, "its folder must exist"},
+		{filepath.Join(dir, "key=secret/a/b"), nil, "its folder must exist"},
+		{filepath.Join(dir, "password=secret"), nil, "not a database"},
+		{filepath.Join(dir, "user=a pwd=secret"), nil, "unable to open"},
+	}
+	before := folderContent(t, dir)
+	for _, tc := range cases {
 		_, err := sqlitestore.Open(t.Context(), tc.path, tc.opts...)
 		text := fmt.Sprint(err)
 		if !strings.HasPrefix(text, "sqlitestore: ") || !strings.Contains(text, tc.want) || strings.Contains(text, "secret") {
 			t.Errorf("%q: got %v, want an error with %q", tc.path, err, tc.want)
 		}
 	}
-	if folderContent(t, dir) != before {
-		t.Error("a refused Open made or changed a file")
+	if after := folderContent(t, dir); after != before {
+		t.Errorf("a refused Open made or changed a file; before:\n%s\nafter:\n%s", before, after)
 	}
 }
 
 func TestMigrationSQL(t *testing.T) {
 	t.Parallel()
 	path := filepath.Join(t.TempDir(), "bus.db")
-	runScript(t, path, sqlitestore.MigrationSQL())
+	runScript(t, path, sqlitestore.MigrationSQL()+sqlitestore.MigrationSQL())
 	st := open(t, path, sqlitestore.WithoutAutoMigrate())
 	subscribe(t, st)
 	publish(t, st, "m")
-	const schema = `SELECT group_concat(sql) FROM sqlite_schema`
+	const schema = `SELECT group_concat(sql ORDER BY name) FROM sqlite_schema`
 	if value(t, st.DB(), schema) != value(t, newStore(t).DB(), schema) {
 		t.Error("the script and Open make different schemas")
 	}
@@ -170,25 +198,24 @@ func TestSixteenProcessesStartOnANewFile(t *testing.T) {
 	}
 }
 
-// runScript uses the bare driver, as a migration tool would.
+// runScript goes past the store, as a migration tool would.
 func runScript(t *testing.T, path, script string) {
 	t.Helper()
-	db, err := sql.Open("sqlite3", path)
+	c, err := sqlite3.Open(path)
 	check(t, err)
-	_, err = db.Exec(script)
-	check(t, errors.Join(err, db.Close()))
+	check(t, errors.Join(c.Exec(script), c.Close()))
 }
 
 func folderContent(t *testing.T, dir string) string {
 	t.Helper()
 	var all strings.Builder
 	check(t, filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
-		all.WriteString(path)
+		fmt.Fprintln(&all, path)
 		if err != nil || entry.IsDir() {
 			return err
 		}
 		content, err := os.ReadFile(path)
-		all.Write(content)
+		fmt.Fprintf(&all, "%x\n", sha256.Sum256(content))
 		return err
 	}))
 	return all.String()

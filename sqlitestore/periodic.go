@@ -19,8 +19,15 @@ type periodic struct{ db *database }
 func (p periodic) Define(ctx context.Context, req store.DefineRequest) (store.PeriodicState, error) {
 	var res store.PeriodicState
 	err := p.db.write(ctx, synced, func(s *session) {
-		s.exec(defineName, req.Name, req.Spec, s.now)
+		if req.Type != "" {
+			s.exec(`INSERT OR IGNORE INTO msgflux_periodic_owners (name, type) VALUES (?, ?)`, req.Name, req.Type)
+		}
+		owner := s.text(`SELECT type FROM msgflux_periodic_owners WHERE name = ?`, req.Name)
+		if req.Type == "" || req.Type == owner {
+			s.exec(defineName, req.Name, req.Spec, s.now)
+		}
 		res = periodicState(s, req.Name)
+		res.Type = owner
 	})
 	return answer("define", res, err)
 }

@@ -20,27 +20,29 @@ type session struct {
 	err error
 }
 
-// transact runs work in a transaction of the session's own.
+// transact runs work in a transaction of the session's own. After an error,
+// [conn.run] rolls it back.
 func (s *session) transact(begin string, work func(*session)) {
-	s.run(begin, work, `COMMIT`, `ROLLBACK`)
-}
-
-// nest runs work inside the open transaction, whole or not at all.
-func (s *session) nest(work func(*session)) {
-	s.run(`SAVEPOINT msgflux`, work, `RELEASE msgflux`, `ROLLBACK TO msgflux; RELEASE msgflux`)
-}
-
-func (s *session) run(begin string, work func(*session), end, undo string) {
 	if s.exec(begin); s.err != nil {
 		return
 	}
 	s.now = time.Now().UnixMicro()
 	work(s)
-	s.exec(end)
+	// An interrupt could be reported for a commit that took effect.
+	defer s.conn.raw.SetInterrupt(s.conn.raw.SetInterrupt(context.Background()))
+	s.exec(`COMMIT`)
+}
+
+// nest runs work inside the application's transaction, whole or not at all.
+func (s *session) nest(work func(*session)) {
+	if s.exec(`SAVEPOINT msgflux`); s.err != nil {
+		return
+	}
+	s.now = time.Now().UnixMicro()
+	work(s)
 	// After some errors SQLite has rolled back already.
-	if raw := s.conn.Raw(); s.err != nil && !raw.GetAutocommit() {
-		defer raw.SetInterrupt(raw.SetInterrupt(context.Background()))
-		s.err = errors.Join(s.err, raw.Exec(undo))
+	if s.exec(`RELEASE msgflux`); s.err != nil && !s.conn.raw.GetAutocommit() {
+		s.err = errors.Join(s.err, s.conn.raw.Exec(`ROLLBACK TO msgflux; RELEASE msgflux`))
 	}
 }
 
@@ -50,7 +52,7 @@ func (s *session) after(d time.Duration) int64 { return s.now + d.Microseconds()
 // script runs statements that are not worth keeping prepared.
 func (s *session) script(statements string) {
 	if s.err == nil {
-		s.err = s.conn.Raw().Exec(statements)
+		s.err = s.conn.raw.Exec(statements)
 	}
 }
 
@@ -63,7 +65,7 @@ func (s *session) exec(query string, args ...any) int {
 	if s.err = statement.Exec(); s.err != nil {
 		return 0
 	}
-	return int(s.conn.Raw().Changes())
+	return int(s.conn.raw.Changes())
 }
 
 // rows runs a query. The loop's body must not run the same query, nor change
@@ -111,9 +113,6 @@ func (s *session) fail(err error) {
 	}
 }
 
-// optional is text that is stored as NULL when empty.
-type optional string
-
 // bind returns the connection's prepared form of query, or nil after an error.
 func (s *session) bind(query string, args []any) *sqlite3.Stmt {
 	if s.fail(s.ctx.Err()); s.err != nil {
@@ -121,7 +120,7 @@ func (s *session) bind(query string, args []any) *sqlite3.Stmt {
 	}
 	statement := s.conn.statements[query]
 	if statement == nil {
-		if statement, _, s.err = s.conn.Raw().PrepareFlags(query, sqlite3.PREPARE_PERSISTENT); s.err != nil {
+		if statement, _, s.err = s.conn.raw.PrepareFlags(query, sqlite3.PREPARE_PERSISTENT); s.err != nil {
 			return nil
 		}
 		s.conn.statements[query] = statement
@@ -132,27 +131,6 @@ func (s *session) bind(query string, args []any) *sqlite3.Stmt {
 		}
 	}
 	return statement
-}
-
-func bindValue(statement *sqlite3.Stmt, param int, arg any) error {
-	switch v := arg.(type) {
-	case int64:
-		return statement.BindInt64(param, v)
-	case int:
-		return statement.BindInt(param, v)
-	case bool:
-		return statement.BindBool(param, v)
-	case string:
-		return statement.BindText(param, v)
-	case []byte:
-		return statement.BindBlob(param, v)
-	case optional:
-		if v == "" {
-			return statement.BindNull(param)
-		}
-		return statement.BindText(param, string(v))
-	}
-	return sqlite3.MISMATCH
 }
 
 func timeAt(micros int64) time.Time { return time.UnixMicro(micros).UTC() }

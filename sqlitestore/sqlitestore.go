@@ -12,10 +12,9 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"net/url"
 	"os"
-	"path/filepath"
-	"strings"
+
+	"github.com/ncruces/go-sqlite3"
 
 	"github.com/msgflux-go/msgflux/store"
 )
@@ -36,7 +35,7 @@ type config struct {
 
 // WithoutAutoMigrate makes [Open] fail, and change nothing, unless the file
 // exists and its tables are current. `msgflux migrate` or [MigrationSQL] makes
-// them so.
+// them so. It also lets a user who may only read the file open it.
 func WithoutAutoMigrate() Option {
 	return func(c *config) { c.manualMigration = true }
 }
@@ -45,6 +44,10 @@ func WithoutAutoMigrate() Option {
 // creates the file, but not its folder, and creates or updates the tables; many
 // processes may do so at once. With current tables it writes nothing and waits
 // for no writer. ctx bounds the opening only.
+//
+// A new file can be read by its owner alone. Open refuses a connection string, or a
+// path followed by a driver's options, unless a file of that name exists. Its errors
+// do not repeat such a text, which may hold a password.
 func Open(ctx context.Context, path string, opts ...Option) (*Store, error) {
 	var cfg config
 	for _, opt := range opts {
@@ -53,47 +56,31 @@ func Open(ctx context.Context, path string, opts ...Option) (*Store, error) {
 		}
 		opt(&cfg)
 	}
-	if strings.HasPrefix(path, "file:") || strings.Contains(path, "://") {
-		// It is not quoted, since it may hold a password.
-		return nil, errors.New("sqlitestore: open: give a file's path, not a URI")
-	}
-	db, err := open(ctx, path, cfg)
+	at, err := locate(path)
 	if err != nil {
-		return nil, fmt.Errorf("sqlitestore: open %q: %w", path, err)
+		return nil, named("open", err)
+	}
+	db, err := open(ctx, at, cfg)
+	if err != nil {
+		return nil, named("open", at.explain(err))
 	}
 	return &Store{db}, nil
 }
 
-func open(ctx context.Context, path string, cfg config) (*database, error) {
-	switch {
-	case strings.TrimSpace(path) == "":
-		return nil, errors.New("the path is empty")
-	case path == ":memory:":
-		return nil, errors.New("the store needs a file; memstore keeps messages in memory")
-	}
-	// Later connections must find the same file after a change of directory.
-	path, err := filepath.Abs(path)
-	if err != nil {
-		return nil, err
-	}
-	switch _, err := os.Stat(path); {
-	case err == nil:
-	case !errors.Is(err, os.ErrNotExist):
-		return nil, err
-	case cfg.manualMigration:
-		return nil, fmt.Errorf("%w: check the path, or create it with `msgflux migrate`", os.ErrNotExist)
-	}
-	uri := "file:" + (&url.URL{Path: filepath.ToSlash(path)}).EscapedPath()
-	if !cfg.manualMigration {
-		if err := createInWALMode(ctx, uri); err != nil {
-			return nil, err
+func open(ctx context.Context, at location, cfg config) (*database, error) {
+	if !at.exists {
+		if cfg.manualMigration {
+			return nil, fmt.Errorf("%w: check the path, or create it with `msgflux migrate`", os.ErrNotExist)
+		}
+		if err := createPrivate(at.path); err != nil {
+			return nil, fmt.Errorf("cannot create the file; its folder must exist and be writable: %w", err)
 		}
 	}
-	db, err := newDatabase(uri)
-	if err != nil {
-		return nil, err
-	}
+	db := newDatabase(at)
 	if err := migrate(ctx, db, cfg); err != nil {
+		if errors.Is(err, sqlite3.CANTOPEN) || errors.Is(err, sqlite3.READONLY) {
+			err = fmt.Errorf("%w; this user must be able to write to the file, its -wal and -shm files, and its folder", err)
+		}
 		return nil, errors.Join(err, db.close())
 	}
 	return db, nil
@@ -111,6 +98,9 @@ func (s *Store) Close() error { return named("close", s.db.close()) }
 // Its commits are synced. A transaction that is not read-only is the file's one
 // writer from its start to its end, and waits for its turn for up to a minute.
 // So is a read-only one at [sql.LevelLinearizable].
+//
+// It enforces foreign keys. Extensions such as FTS5 are loaded with
+// [sqlite3.AutoExtension] before Open.
 //
 // The pool has no limit, and a transaction holds a connection while it waits. If
 // many goroutines may use it at once, set one with [sql.DB.SetMaxOpenConns].

@@ -34,7 +34,11 @@ func (s *Store) Subscribe(ctx context.Context, req store.SubscribeRequest) (stor
 		})
 	}
 	isNew := func(sub store.Subscription) bool { return !slices.Contains(res.All, sub) }
-	err := s.db.read(ctx, s.db.readers, list)
+	err := s.db.read(ctx, s.db.readers, func(s *session) {
+		if list(s); len(req.Add) > 0 && !slices.ContainsFunc(req.Add, isNew) {
+			s.syncWAL()
+		}
+	})
 	if err == nil && slices.ContainsFunc(req.Add, isNew) {
 		err = s.db.write(ctx, synced, func(s *session) {
 			for _, sub := range req.Add {

@@ -31,9 +31,6 @@ func (t wrappedTx) commit(ctx context.Context, work func(*session)) error {
 	var visited bool
 	run := visit(func(c *conn) error {
 		visited = true
-		if c.Raw().GetAutocommit() {
-			return fmt.Errorf("%w: SQLite has already ended the transaction; roll it back", store.ErrRejected)
-		}
 		s := &session{ctx: ctx, conn: c}
 		s.nest(work)
 		return s.err

@@ -12,6 +12,8 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	_ "github.com/ncruces/go-sqlite3/driver" // registers "sqlite3"
+
 	"github.com/msgflux-go/msgflux/internal/pgtest"
 )
 
