@@ -26,8 +26,8 @@ const steadyStyle = `<style>
 .heading { font-weight: 600 }
 .grid { stroke: var(--edge); stroke-width: 0.7 }
 .target { stroke: var(--ink); stroke-width: 0.8; stroke-dasharray: 4 3 }
-.line { fill: none; stroke-width: 1.3; stroke-linejoin: round; stroke-linecap: round }
-.MsgFlux { stroke: var(--ours); stroke-width: 2 }
+.line { fill: none; stroke-width: 1.2; stroke-linejoin: round; stroke-linecap: round }
+.MsgFlux { stroke: var(--ours); stroke-width: 3 }
 .River { stroke: #d9822b }
 .Watermill { stroke: var(--theirs) }
 </style>
@@ -98,8 +98,8 @@ func lagAxis(values []float64) axis {
 
 // chart draws rate, lag and size over time. The runs of one mode share their scales.
 func (results steadyResults) chart() []byte {
+	// MsgFlux's wide line comes first, so that it cannot hide a peer that is level with it.
 	runs := results.inOrder()
-	slices.Reverse(runs) // so that MsgFlux is drawn on top
 	var columns []steadyCase
 	for _, column := range []steadyCase{{Mode: paced}, {Mode: paced, Snapshot: true}, {Mode: flatOut}, {Mode: flatOut, Snapshot: true}} {
 		if slices.ContainsFunc(runs, column.sameLoad) {
@@ -113,11 +113,13 @@ func (results steadyResults) chart() []byte {
 	across, columnWidth := linearAxis(minutes), (steadyWidth-2*chartMargin)/len(columns)
 
 	var svg bytes.Buffer
-	const title = "Steady load: 1 KB messages, two consumers in another process"
-	notes := []string{fmt.Sprintf("Time is in minutes, with a point every %v. PostgreSQL has its stock settings. Nothing can be vacuumed while a snapshot is held.", steadyWindow)}
+	const title = "Steady load: 1 KB messages to two consumers"
+	notes := []string{fmt.Sprintf("Time is in minutes, with a point every %v s. The consumers have a process of their own, and PostgreSQL has its stock settings.", steadyWindow.Seconds())}
+	kept := "Nothing can be vacuumed while a snapshot is held. Messages are kept for a minute"
 	if slices.Contains(results.contestants(), labelWatermill) {
-		notes = append(notes, "Messages are kept for a minute, except by Watermill, which deletes none.")
+		kept += ", except by Watermill, which deletes none"
 	}
+	notes = append(notes, kept+".")
 	beginChart(&svg, title, steadyWidth, steadyTop+len(steadyMeasures)*plotRow-chartMargin, append(notes, results.machines()...))
 	svg.WriteString(steadyStyle)
 	fmt.Fprintf(&svg, `<text class="caption" x="%d" y="34">%s</text>`+"\n", chartMargin, title)

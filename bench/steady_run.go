@@ -20,7 +20,7 @@ const (
 	// drainLimit bounds the wait for the backlog once publishing has stopped.
 	drainLimit = 5 * time.Minute
 	// leastFreeDisk stops a run before it fills the disk. Nothing can be vacuumed
-	// while a snapshot is held, so such a run needs 1.5 GB for a million messages.
+	// while a snapshot is held, so MsgFlux then needs about 1.5 GB for a million messages.
 	leastFreeDisk = 2 << 30
 )
 

@@ -82,6 +82,7 @@ func TestSteadyNoticesFaults(t *testing.T) {
 			}.measure(t.Context())
 			if r == nil {
 				requireServer(t, err)
+				t.Fatal("the run gave neither a result nor an error")
 			}
 			wantError(t, err, tc.failure)
 			if r.Lost != tc.lost || !strings.Contains(r.Failure, tc.failure) {
