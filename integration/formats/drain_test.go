@@ -47,12 +47,21 @@ var stored = map[string]string{
 	"cancelled":       "cancelled",
 }
 
-func drain(t *testing.T, st store.Store) {
+// drain checks and runs all that a dump holds. From version 2 on, that includes
+// the retention that "plain" asked for.
+func drain(t *testing.T, st store.Store, version int) {
 	ctx := t.Context()
 	ops, err := admin.New(st)
 	check(t, err)
 	if got := describe(t, st); !maps.Equal(got, stored) {
 		t.Fatalf("before the bus starts:\n got %q\nwant %q", got, stored)
+	}
+
+	if version >= 2 {
+		purge(t, st)
+		if left := describe(t, st); left["completed"] == "" || left["cancelled"] == "" {
+			t.Fatalf("a purge ignored the stored retention, and left only %q", left)
+		}
 	}
 
 	r := &recorder{t: t, ops: ops}
@@ -82,13 +91,20 @@ func drain(t *testing.T, st store.Store) {
 	check(t, bus.Shutdown(ctx))
 	r.expect("plain: 1 failed, 1 processing")
 
-	for req, more := (store.PurgeRequest{Limit: 1000}), true; more; {
-		res, err := st.Purge(ctx, req)
-		check(t, err)
-		req.Cursor, more = res.Cursor, res.More
-	}
+	none := map[string]store.Terms{"plain": {}, "second": {}, "ordered": {}, "latest": {}, "paused": {}}
+	_, err = st.Capabilities().Fleet.Declare(ctx, store.DeclareRequest{Process: "keeps nothing", Asks: none, Duration: time.Minute})
+	check(t, err)
+	purge(t, st)
 	if got, want := slices.Sorted(maps.Keys(describe(t, st))), []string{"failed-later", "leased", "scheduled-later"}; !slices.Equal(got, want) {
 		t.Errorf("a purge left %q, want %q", got, want)
+	}
+}
+
+func purge(t *testing.T, st store.Store) {
+	for req, more := (store.PurgeRequest{Limit: 1000}), true; more; {
+		res, err := st.Purge(t.Context(), req)
+		check(t, err)
+		req.Cursor, more = res.Cursor, res.More
 	}
 }
 

@@ -111,12 +111,15 @@ func (sqlite) open(t *testing.T, script string) database {
 }
 
 func (sqlite) dump(t *testing.T, d database) string {
-	schema := d.lines(t, `SELECT sql || ';' FROM sqlite_schema WHERE sql IS NOT NULL ORDER BY rowid`)
-	script := "PRAGMA journal_mode = WAL;\nBEGIN;\n\n" + strings.Join(schema, "\n") + "\n"
+	schema := func(triggers bool) string {
+		query := `SELECT sql || ';' FROM sqlite_schema WHERE sql IS NOT NULL AND (type = 'trigger') = ? ORDER BY rowid`
+		return "\n" + strings.Join(d.lines(t, query, triggers), "\n") + "\n"
+	}
+	script := "PRAGMA journal_mode = WAL;\nBEGIN;\n" + schema(false)
 	for _, table := range d.lines(t, `SELECT name FROM sqlite_schema WHERE type = 'table' ORDER BY name`) {
 		script += d.inserts(t, table, d.lines(t, `SELECT name FROM pragma_table_info(?)`, table), "quote")
 	}
-	return script + "\nCOMMIT;\n"
+	return script + schema(true) + "\nCOMMIT;\n" // the triggers come last, so that loading fires none
 }
 
 const timestampLayout = "2006-01-02 15:04:05.999999-07"

@@ -88,7 +88,10 @@ func TestFormats(t *testing.T) {
 				t.Run(filepath.Base(path), func(t *testing.T) {
 					script, err := os.ReadFile(path)
 					check(t, err)
-					drain(t, d.open(t, string(script)).store)
+					var written int
+					_, err = fmt.Sscanf(filepath.Base(path), name+"-v%d.sql", &written)
+					check(t, err)
+					drain(t, d.open(t, string(script)).store, written)
 				})
 			}
 		})

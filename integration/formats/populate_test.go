@@ -30,13 +30,15 @@ type author struct {
 func populate(t *testing.T, d database) {
 	ctx := t.Context()
 	a := &author{t: t, database: d, caps: d.store.Capabilities()}
-	check(t, a.caps.Keys.SetOrders(ctx, map[string]store.Order{"ordered": store.Ordered, "latest": store.LatestOnly}))
+	_, err := a.caps.Fleet.Declare(ctx, store.DeclareRequest{Process: "author", Duration: time.Minute, Asks: map[string]store.Terms{
+		"ordered": {Order: store.Ordered}, "latest": {Order: store.LatestOnly}, "plain": {Retention: ages},
+	}})
+	check(t, err)
 	a.subscribe("plain", "parcel")
 	a.subscribe("plain", "tick")
 	a.subscribe("ordered", "step")
 	a.subscribe("latest", "level")
 	a.subscribe("paused", "note")
-	var err error
 	a.bus, err = msgflux.New(msgflux.WithStore(d.store))
 	check(t, err)
 	check(t, defineYearly(a.bus))

@@ -1,0 +1,282 @@
+-- Written by `go test ./integration/formats -update`, with its times moved back to 2020. Do not edit.
+
+PRAGMA journal_mode = WAL;
+BEGIN;
+
+CREATE TABLE msgflux_sequence (
+    id   INTEGER PRIMARY KEY CHECK (id = 1),
+    last INTEGER NOT NULL
+);
+CREATE TABLE msgflux_consumers (
+    id       INTEGER PRIMARY KEY,
+    name     TEXT    NOT NULL UNIQUE,
+    ordering INTEGER NOT NULL DEFAULT 0, -- 0 none, 1 ordered, 2 ordered past dead letters, 3 latest only
+    paused   INTEGER NOT NULL DEFAULT 0
+);
+CREATE TABLE msgflux_routes (
+    id         INTEGER PRIMARY KEY,
+    consumer   INTEGER NOT NULL,
+    type       TEXT    NOT NULL,
+    subscribed INTEGER NOT NULL DEFAULT 1,
+    UNIQUE (type, consumer)
+);
+CREATE TABLE msgflux_messages (
+    seq          INTEGER PRIMARY KEY,
+    stored_at    INTEGER NOT NULL,
+    consumers    TEXT    NOT NULL, -- JSON array of those that got a delivery
+    id           TEXT    NOT NULL UNIQUE,
+    type         TEXT    NOT NULL,
+    key          TEXT,
+    nonce        INTEGER NOT NULL,
+    published_at INTEGER NOT NULL,
+    encoding     INTEGER NOT NULL,
+    headers      BLOB,
+    payload      BLOB
+);
+CREATE INDEX msgflux_messages_key ON msgflux_messages (key) WHERE key IS NOT NULL;
+CREATE TABLE msgflux_deliveries (
+    seq        INTEGER NOT NULL,
+    consumer   INTEGER NOT NULL,
+    route      INTEGER NOT NULL,
+    state      INTEGER NOT NULL, -- 1 pending, 2 failed, 3 leased, 4 dead and first in line, 5 dead, 6 blocked
+    due        INTEGER,          -- when it can be claimed, which for a lease is its end; NULL from state 4 up
+    token      INTEGER,          -- set while leased
+    attempts   INTEGER NOT NULL DEFAULT 0,
+    failures   INTEGER NOT NULL DEFAULT 0,
+    lapses     INTEGER NOT NULL DEFAULT 0,
+    last_error INTEGER,
+    ordering   INTEGER NOT NULL, -- the consumer's when the delivery was made; 0 without a key
+    key        TEXT,             -- NULL unless ordering is set
+    PRIMARY KEY (seq, consumer)
+) WITHOUT ROWID;
+CREATE INDEX msgflux_deliveries_due ON msgflux_deliveries (route, due, seq, state);
+CREATE INDEX msgflux_deliveries_line ON msgflux_deliveries (consumer, key, state, seq) WHERE key IS NOT NULL;
+CREATE INDEX msgflux_deliveries_latest ON msgflux_deliveries (route, key, seq) WHERE ordering = 3;
+CREATE INDEX msgflux_deliveries_dead ON msgflux_deliveries (seq, consumer, route, last_error, attempts, state)
+    WHERE state IN (4, 5);
+CREATE TABLE msgflux_finished (
+    seq      INTEGER NOT NULL,
+    consumer INTEGER NOT NULL,
+    state    TEXT    NOT NULL,
+    attempts INTEGER NOT NULL,
+    PRIMARY KEY (seq, consumer)
+) WITHOUT ROWID;
+CREATE TABLE msgflux_errors (
+    id       INTEGER PRIMARY KEY,
+    seq      INTEGER NOT NULL,
+    consumer INTEGER NOT NULL,
+    at       INTEGER NOT NULL,
+    error    TEXT    NOT NULL
+);
+CREATE INDEX msgflux_errors_delivery ON msgflux_errors (seq, consumer);
+CREATE TABLE msgflux_schedules (
+    id           TEXT PRIMARY KEY,
+    type         TEXT    NOT NULL,
+    seq          INTEGER NOT NULL, -- keeps those that are due together in their order
+    due          INTEGER,
+    cancelled_at INTEGER
+) WITHOUT ROWID;
+CREATE INDEX msgflux_schedules_due ON msgflux_schedules (due, id, type) WHERE due IS NOT NULL;
+CREATE INDEX msgflux_schedules_type ON msgflux_schedules (type, due, seq) WHERE due IS NOT NULL;
+CREATE INDEX msgflux_schedules_cancelled ON msgflux_schedules (cancelled_at) WHERE cancelled_at IS NOT NULL;
+CREATE TABLE msgflux_periodic (
+    name TEXT PRIMARY KEY,
+    spec TEXT    NOT NULL,
+    mark INTEGER NOT NULL
+) WITHOUT ROWID;
+CREATE TABLE msgflux_receipts (
+    at     INTEGER NOT NULL,
+    issuer INTEGER NOT NULL,
+    number INTEGER NOT NULL,
+    PRIMARY KEY (at, issuer, number)
+) WITHOUT ROWID;
+CREATE TABLE msgflux_wakeups (
+    consumer TEXT PRIMARY KEY,
+    tick     INTEGER NOT NULL
+) WITHOUT ROWID;
+CREATE TABLE msgflux_announcements (
+    process  TEXT    NOT NULL,
+    consumer TEXT    NOT NULL,
+    type     TEXT    NOT NULL,
+    until    INTEGER NOT NULL,
+    PRIMARY KEY (process, consumer, type)
+) WITHOUT ROWID;
+CREATE TABLE msgflux_migrations (
+    version INTEGER PRIMARY KEY,
+    oldest  INTEGER NOT NULL DEFAULT 1
+);
+CREATE TABLE msgflux_declarations (
+    process   TEXT    NOT NULL,
+    consumer  INTEGER NOT NULL,
+    ordering  INTEGER NOT NULL,
+    retention INTEGER NOT NULL, -- microseconds
+    until     INTEGER NOT NULL,
+    PRIMARY KEY (process, consumer)
+) WITHOUT ROWID;
+CREATE INDEX msgflux_declarations_consumer ON msgflux_declarations (consumer);
+CREATE INDEX msgflux_announcements_consumer ON msgflux_announcements (consumer, type, until);
+CREATE TABLE msgflux_retentions (
+    consumer  INTEGER PRIMARY KEY,
+    retention INTEGER NOT NULL -- microseconds
+);
+CREATE TABLE msgflux_periodic_owners (
+    name TEXT PRIMARY KEY,
+    type TEXT NOT NULL
+) WITHOUT ROWID;
+CREATE TABLE msgflux_lineups (
+    route INTEGER PRIMARY KEY,
+    due   INTEGER NOT NULL,
+    seq   INTEGER NOT NULL
+);
+CREATE TABLE msgflux_purgeable (
+    consumers TEXT    NOT NULL,
+    stored_at INTEGER NOT NULL,
+    seq       INTEGER NOT NULL,
+    PRIMARY KEY (consumers, stored_at, seq)
+) WITHOUT ROWID;
+CREATE TABLE msgflux_backfill (
+    id  INTEGER PRIMARY KEY CHECK (id = 1),
+    seq INTEGER NOT NULL
+);
+CREATE INDEX msgflux_deliveries_dead_route ON msgflux_deliveries (route, seq, last_error, attempts, state)
+    WHERE state IN (4, 5);
+CREATE INDEX msgflux_schedules_cancelled_type ON msgflux_schedules (type, cancelled_at)
+    WHERE cancelled_at IS NOT NULL;
+
+INSERT INTO msgflux_backfill (id, seq) VALUES
+  (1, 0);
+
+INSERT INTO msgflux_consumers (id, name, ordering, paused) VALUES
+  (1, 'ordered', 1, 0),
+  (2, 'latest', 3, 0),
+  (3, 'plain', 0, 0),
+  (4, 'paused', 0, 1),
+  (5, 'second', 0, 0);
+
+INSERT INTO msgflux_declarations (process, consumer, ordering, retention, until) VALUES
+  ('author', 1, 1, 0, 1590969660618108),
+  ('author', 2, 3, 0, 1590969660618108),
+  ('author', 3, 0, 7884000000000000, 1590969660618108);
+
+INSERT INTO msgflux_deliveries (seq, consumer, route, state, due, token, attempts, failures, lapses, last_error, ordering, key) VALUES
+  (1590969600667860, 3, 1, 3, 9682579297675733, 1, 0, 0, 0, NULL, 0, NULL),
+  (1590969600694076, 3, 1, 3, 1590969660721666, 2, 0, 0, 0, NULL, 0, NULL),
+  (1590969600696951, 3, 1, 2, 1590969660730413, NULL, 4, 1, 0, 1, 0, NULL),
+  (1590969600703696, 3, 1, 2, 9682579297730413, NULL, 4, 1, 0, 2, 0, NULL),
+  (1590969600709496, 3, 1, 5, NULL, NULL, 4, 1, 0, 3, 0, NULL),
+  (1590969600749171, 1, 3, 4, NULL, NULL, 1, 1, 0, 5, 1, 'a'),
+  (1590969600756118, 1, 3, 2, 1590969660768389, NULL, 1, 1, 0, 6, 1, 'b'),
+  (1590969600757504, 1, 3, 6, NULL, NULL, 0, 0, 0, NULL, 1, 'a'),
+  (1590969600760142, 1, 3, 6, NULL, NULL, 0, 0, 0, NULL, 1, 'b'),
+  (1590969600762783, 1, 3, 6, NULL, NULL, 0, 0, 0, NULL, 1, 'b'),
+  (1590969600771626, 2, 4, 1, 1590969600771625, NULL, 0, 0, 0, NULL, 3, 'sku'),
+  (1590969600776293, 3, 1, 1, 1590969600776292, NULL, 0, 0, 0, NULL, 0, NULL),
+  (1590969600779079, 3, 1, 1, 1590969600779078, NULL, 0, 0, 0, NULL, 0, NULL),
+  (1590969600783394, 3, 1, 1, 1590969600783393, NULL, 0, 0, 0, NULL, 0, NULL),
+  (1590969600785457, 3, 1, 1, 1590969600785456, NULL, 0, 0, 0, NULL, 0, NULL),
+  (1590969600791218, 3, 1, 1, 1590969600791217, NULL, 0, 0, 0, NULL, 0, NULL),
+  (1590969600791219, 3, 1, 1, 1590969600791217, NULL, 0, 0, 0, NULL, 0, NULL),
+  (1590969600791220, 3, 1, 1, 1590969600791217, NULL, 0, 0, 0, NULL, 0, NULL),
+  (1590969600794645, 3, 1, 1, 1590969600794644, NULL, 0, 0, 0, NULL, 0, NULL),
+  (1590969600823186, 4, 5, 1, 1590969600823185, NULL, 0, 0, 0, NULL, 0, NULL);
+
+INSERT INTO msgflux_errors (id, seq, consumer, at, error) VALUES
+  (1, 1590969600696951, 3, 1590969600730413, 'try again'),
+  (2, 1590969600703696, 3, 1590969600730413, 'not for ages'),
+  (3, 1590969600709496, 3, 1590969600730413, 'it''s « broken »'),
+  (4, 1590969600715755, 3, 1590969600730413, 'hopeless'),
+  (5, 1590969600749171, 1, 1590969600768389, 'holds its key'),
+  (6, 1590969600756118, 1, 1590969600768389, 'try again');
+
+INSERT INTO msgflux_finished (seq, consumer, state, attempts) VALUES
+  (1590969600685884, 3, 'completed', 4),
+  (1590969600715755, 3, 'discarded', 4),
+  (1590969600769599, 2, 'superseded', 0);
+
+INSERT INTO msgflux_messages (seq, stored_at, consumers, id, type, key, nonce, published_at, encoding, headers, payload) VALUES
+  (-1590969600815403, 1590969600815402, '[]', 'scheduled-later', 'parcel', NULL, 1814575725116166160, 1590969600815314, 0, NULL, X'7B224C6162656C223A227363686564756C65642D6C61746572222C2246696C6C6572223A22227D'),
+  (-1590969600810930, 1590969600810929, '[]', 'cancelled', 'parcel', NULL, 5811739294785511382, 1590969600810842, 0, NULL, X'7B224C6162656C223A2263616E63656C6C6564222C2246696C6C6572223A22227D'),
+  (-1590969600807860, 1590969600807859, '[]', 'scheduled-due', 'parcel', NULL, 8142379866562014343, 1590969600807792, 0, NULL, X'7B224C6162656C223A227363686564756C65642D647565222C2246696C6C6572223A22227D'),
+  (1590969600667860, 1590969600667859, '[3]', 'leased', 'parcel', NULL, 7156677382039763620, 1590969600665023, 0, NULL, X'7B224C6162656C223A226C6561736564222C2246696C6C6572223A22227D'),
+  (1590969600679503, 1590969600679502, '[3]', 'completed', 'parcel', NULL, 8704652562128995977, 1590969600679337, 0, NULL, X'7B224C6162656C223A22636F6D706C65746564222C2246696C6C6572223A22227D'),
+  (1590969600685884, 1590969600685883, '[3]', 'completed-late', 'parcel', NULL, 5325639752690254554, 1590969600685804, 0, NULL, X'7B224C6162656C223A22636F6D706C657465642D6C617465222C2246696C6C6572223A22227D'),
+  (1590969600691608, 1590969600691607, '[3]', 'completed-in-tx', 'parcel', NULL, 2058022623143984491, 1590969600691329, 0, NULL, X'7B224C6162656C223A22636F6D706C657465642D696E2D7478222C2246696C6C6572223A22227D'),
+  (1590969600694076, 1590969600694075, '[3]', 'lapsed', 'parcel', NULL, 1884843172347177950, 1590969600693807, 0, NULL, X'7B224C6162656C223A226C6170736564222C2246696C6C6572223A22227D'),
+  (1590969600696951, 1590969600696950, '[3]', 'failed-due', 'parcel', NULL, 2711434878278218386, 1590969600696743, 0, NULL, X'7B224C6162656C223A226661696C65642D647565222C2246696C6C6572223A22227D'),
+  (1590969600703696, 1590969600703695, '[3]', 'failed-later', 'parcel', NULL, 5814772514629943603, 1590969600703353, 0, NULL, X'7B224C6162656C223A226661696C65642D6C61746572222C2246696C6C6572223A22227D'),
+  (1590969600709496, 1590969600709495, '[3]', 'dead', 'parcel', NULL, 5475272275344135248, 1590969600709366, 0, NULL, X'7B224C6162656C223A2264656164222C2246696C6C6572223A22227D'),
+  (1590969600715755, 1590969600715754, '[3]', 'discarded', 'parcel', NULL, 5345374583094409379, 1590969600715673, 0, NULL, X'7B224C6162656C223A22646973636172646564222C2246696C6C6572223A22227D'),
+  (1590969600749171, 1590969600749170, '[1]', 'a1', 'step', 'a', 6866513341341820872, 1590969600748185, 0, NULL, X'7B224C6162656C223A226131222C2246696C6C6572223A22227D'),
+  (1590969600756118, 1590969600756117, '[1]', 'b1', 'step', 'b', 7486915315430404227, 1590969600756004, 0, NULL, X'7B224C6162656C223A226231222C2246696C6C6572223A22227D'),
+  (1590969600757504, 1590969600757503, '[1]', 'a2', 'step', 'a', 1034551078688196869, 1590969600757399, 0, NULL, X'7B224C6162656C223A226132222C2246696C6C6572223A22227D'),
+  (1590969600760142, 1590969600760141, '[1]', 'b2', 'step', 'b', 6489511086767735133, 1590969600760093, 0, NULL, X'7B224C6162656C223A226232222C2246696C6C6572223A22227D'),
+  (1590969600762783, 1590969600762782, '[1]', 'b3', 'step', 'b', 5571531162898847723, 1590969600761766, 0, NULL, X'7B224C6162656C223A226233222C2246696C6C6572223A22227D'),
+  (1590969600769599, 1590969600769598, '[2]', 'superseded', 'level', 'sku', 4581497564450298269, 1590969600768709, 0, NULL, X'7B224C6162656C223A2273757065727365646564222C2246696C6C6572223A22227D'),
+  (1590969600771626, 1590969600771625, '[2]', 'newest', 'level', 'sku', 2216277987580930863, 1590969600771545, 0, NULL, X'7B224C6162656C223A226E6577657374222C2246696C6C6572223A22227D'),
+  (1590969600776293, 1590969600776292, '[3]', 'pending', 'parcel', NULL, 2701800220094557927, 1590969600776133, 0, NULL, X'7B224C6162656C223A2270656E64696E67222C2246696C6C6572223A22227D'),
+  (1590969600779079, 1590969600779078, '[3]', 'compressed', 'parcel', NULL, 6193759034354504005, 1590969600777139, 1, NULL, X'00002B1ABEC954928B8C150080AAAAAAEAFF7455A0B31D4E0A773BE9E5620B1D0C4014CC4C05EC6206060770F12B4DA4B8C30E608D4FF9D196D5A0B29DFD1A66BA33311F110E2A793FFA5ABA252F150120FF'),
+  (1590969600783394, 1590969600783393, '[3]', 'headers', 'parcel', 'clé', 2829893239277888707, 1590969600781288, 0, X'7B2274656E616E74223A22636166C3A9227D', X'7B224C6162656C223A2268656164657273222C2246696C6C6572223A22227D'),
+  (1590969600785457, 1590969600785456, '[3]', 'published-in-tx', 'parcel', NULL, 9108565438117370150, 1590969600785388, 0, NULL, X'7B224C6162656C223A227075626C69736865642D696E2D7478222C2246696C6C6572223A22227D'),
+  (1590969600791218, 1590969600791217, '[3]', '01a2c3ae-1dff-710f-8d49-6023c9327871', 'parcel', NULL, 0, 1590969600791069, 0, NULL, X'7B224C6162656C223A2262617463682D31222C2246696C6C6572223A22227D'),
+  (1590969600791219, 1590969600791217, '[3]', '01a2c3ae-1dff-7110-8c76-dd3cad4b1676', 'parcel', NULL, 0, 1590969600791069, 0, NULL, X'7B224C6162656C223A2262617463682D32222C2246696C6C6572223A22227D'),
+  (1590969600791220, 1590969600791217, '[3]', '01a2c3ae-1dff-7111-aec4-981f5c291378', 'parcel', NULL, 0, 1590969600791069, 0, NULL, X'7B224C6162656C223A2262617463682D33222C2246696C6C6572223A22227D'),
+  (1590969600794645, 1590969600794644, '[3,5]', 'half-done', 'parcel', NULL, 4797667487031408764, 1590969600794271, 0, NULL, X'7B224C6162656C223A2268616C662D646F6E65222C2246696C6C6572223A22227D'),
+  (1590969600823186, 1590969600823185, '[4]', 'paused', 'note', NULL, 1378261702172508312, 1590969600822812, 0, NULL, X'7B224C6162656C223A22706175736564222C2246696C6C6572223A22227D');
+
+INSERT INTO msgflux_migrations (version, oldest) VALUES
+  (1, 1),
+  (2, 1);
+
+INSERT INTO msgflux_periodic (name, spec, mark) VALUES
+  ('new-year', 'TZ=UTC @yearly', 1590969600663083);
+
+INSERT INTO msgflux_purgeable (consumers, stored_at, seq) VALUES
+  ('[2]', 1590969600769598, 1590969600769599),
+  ('[3]', 1590969600679502, 1590969600679503),
+  ('[3]', 1590969600685883, 1590969600685884),
+  ('[3]', 1590969600691607, 1590969600691608),
+  ('[3]', 1590969600715754, 1590969600715755);
+
+INSERT INTO msgflux_receipts (at, issuer, number) VALUES
+  (1590969600785456, 3742182076470165608, 1);
+
+INSERT INTO msgflux_retentions (consumer, retention) VALUES
+  (1, 0),
+  (2, 0),
+  (3, 7884000000000000);
+
+INSERT INTO msgflux_routes (id, consumer, type, subscribed) VALUES
+  (1, 3, 'parcel', 1),
+  (2, 3, 'tick', 1),
+  (3, 1, 'step', 1),
+  (4, 2, 'level', 1),
+  (5, 4, 'note', 1),
+  (6, 5, 'parcel', 1);
+
+INSERT INTO msgflux_schedules (id, type, seq, due, cancelled_at) VALUES
+  ('cancelled', 'parcel', 1590969600810930, NULL, 1590969600816322),
+  ('scheduled-due', 'parcel', 1590969600807860, 1590973200807782, NULL),
+  ('scheduled-later', 'parcel', 1590969600815403, 221845392000000000, NULL);
+
+INSERT INTO msgflux_sequence (id, last) VALUES
+  (1, 1590969600823186);
+
+INSERT INTO msgflux_wakeups (consumer, tick) VALUES
+  ('latest', 15),
+  ('ordered', 13),
+  ('paused', 22),
+  ('plain', 21),
+  ('second', 21);
+
+CREATE TRIGGER msgflux_purgeable_add AFTER DELETE ON msgflux_deliveries
+WHEN NOT EXISTS (SELECT 1 FROM msgflux_deliveries WHERE seq = old.seq)
+BEGIN
+    INSERT OR IGNORE INTO msgflux_purgeable (consumers, stored_at, seq)
+    SELECT consumers, stored_at, seq FROM msgflux_messages WHERE seq = old.seq;
+END;
+CREATE TRIGGER msgflux_purgeable_remove AFTER DELETE ON msgflux_messages
+BEGIN
+    DELETE FROM msgflux_purgeable WHERE consumers = old.consumers AND stored_at = old.stored_at AND seq = old.seq;
+END;
+
+COMMIT;
