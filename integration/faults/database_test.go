@@ -18,6 +18,7 @@ import (
 
 	"github.com/msgflux-go/msgflux/internal/faultproxy"
 	"github.com/msgflux-go/msgflux/internal/pgtest"
+	"github.com/msgflux-go/msgflux/internal/starve"
 	"github.com/msgflux-go/msgflux/pgstore"
 	"github.com/msgflux-go/msgflux/sqlitestore"
 	"github.com/msgflux-go/msgflux/store"
@@ -26,23 +27,29 @@ import (
 // location is a PostgreSQL URL or the path of a SQLite file.
 type location struct{ URL, Path string }
 
-func newPostgres(t *testing.T) location { return location{URL: pgtest.URL(t)} }
-func newSQLite(t *testing.T) location   { return location{Path: filepath.Join(t.TempDir(), "bus.db")} }
+func newPostgres(t testing.TB) location { return location{URL: pgtest.URL(t)} }
+func newSQLite(t testing.TB) location   { return location{Path: filepath.Join(t.TempDir(), "bus.db")} }
 
 func onBothStores(t *testing.T, test func(*testing.T, location)) {
 	t.Parallel()
-	aloneOnBothStores(t, test)
-}
-
-// aloneOnBothStores is for a test that would starve others beside it.
-func aloneOnBothStores(t *testing.T, test func(*testing.T, location)) {
 	t.Run("postgres", func(t *testing.T) { t.Parallel(); test(t, newPostgres(t)) })
 	t.Run("sqlite", func(t *testing.T) { t.Parallel(); test(t, newSQLite(t)) })
 }
 
+// retryOnBothStores is for a test with short leases. Unlike onBothStores, it leaves
+// the caller to say whether other tests may run beside it.
+func retryOnBothStores(t *testing.T, test func(testing.TB, location)) {
+	for name, newStore := range map[string]func(testing.TB) location{"postgres": newPostgres, "sqlite": newSQLite} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			starve.Retry(t, func(t testing.TB) { test(t, newStore(t)) })
+		})
+	}
+}
+
 // via returns the same database at another address, with these pairs of
 // parameter and value.
-func (l location) via(t *testing.T, addr string, parameters ...string) location {
+func (l location) via(t testing.TB, addr string, parameters ...string) location {
 	t.Helper()
 	u, err := url.Parse(l.URL)
 	check(t, err)
@@ -55,7 +62,7 @@ func (l location) via(t *testing.T, addr string, parameters ...string) location 
 	return location{URL: u.String()}
 }
 
-func (l location) proxied(t *testing.T) (*faultproxy.Proxy, location) {
+func (l location) proxied(t testing.TB) (*faultproxy.Proxy, location) {
 	t.Helper()
 	server := l.config(t)
 	proxy, err := faultproxy.Start(net.JoinHostPort(server.Host, strconv.Itoa(int(server.Port))))
@@ -64,7 +71,7 @@ func (l location) proxied(t *testing.T) (*faultproxy.Proxy, location) {
 	return proxy, l.via(t, proxy.Addr())
 }
 
-func (l location) config(t *testing.T) *pgconn.Config {
+func (l location) config(t testing.TB) *pgconn.Config {
 	t.Helper()
 	config, err := pgconn.ParseConfig(l.URL)
 	check(t, err)

@@ -12,29 +12,34 @@ import (
 
 	"github.com/msgflux-go/msgflux"
 	"github.com/msgflux-go/msgflux/internal/ledger"
+	"github.com/msgflux-go/msgflux/internal/starve"
 )
 
 func TestCutConnections(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, newPostgres(t), plain, ordered)
-	proxy, proxied := r.store.proxied(t)
-	outage(r, proxied, func() {
-		for range 5 {
-			proxy.Cut()
-			r.awaitMore(10, event{Kind: confirmed})
-		}
+	starve.Retry(t, func(t testing.TB) {
+		r := newRig(t, newPostgres(t), plain, ordered)
+		proxy, proxied := r.store.proxied(t)
+		outage(r, proxied, func() {
+			for range 5 {
+				proxy.Cut()
+				r.awaitMore(10, event{Kind: confirmed})
+			}
+		})
+		r.await(1, event{Kind: callFailed})
 	})
-	r.await(1, event{Kind: callFailed})
 }
 
 func TestEveryConnectionGoesSilent(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, newPostgres(t), plain, ordered)
-	proxy, proxied := r.store.proxied(t)
-	defer proxy.CutSilent() // or closing the pools waits for them
-	outage(r, proxied, func() {
-		proxy.SilenceAll()
-		r.await(1, event{Kind: callFailed})
+	starve.Retry(t, func(t testing.TB) {
+		r := newRig(t, newPostgres(t), plain, ordered)
+		proxy, proxied := r.store.proxied(t)
+		defer proxy.CutSilent() // or closing the pools waits for them
+		outage(r, proxied, func() {
+			proxy.SilenceAll()
+			r.await(1, event{Kind: callFailed})
+		})
 	})
 }
 
@@ -67,22 +72,24 @@ func TestOneConnectionGoesSilent(t *testing.T) {
 	for _, method := range []string{"Purge", "Claim", "Renew", "Settle", "Insert"} {
 		t.Run(method, func(t *testing.T) {
 			t.Parallel()
-			r := newRig(t, newPostgres(t), plain, ordered)
-			proxy, proxied := r.store.proxied(t)
-			defer proxy.CutSilent() // or closing the pools waits for it
-			// An id that is purged at once cannot stop a repeated insert.
-			s := r.start(spec{Store: proxied, Lease: 3 * shortLease, EagerPurge: method == "Purge"})
-			r.publish(task{ID: "running", Held: true})
-			stop := r.flow(s, load{Publishers: 2, Pause: 100 * time.Millisecond, Task: trickle.Task})
-			r.await(1, event{Kind: called, Who: s.Name, What: method})
+			starve.Retry(t, func(t testing.TB) {
+				r := newRig(t, newPostgres(t), plain, ordered)
+				proxy, proxied := r.store.proxied(t)
+				defer proxy.CutSilent() // or closing the pools waits for it
+				// An id that is purged at once cannot stop a repeated insert.
+				s := r.start(spec{Store: proxied, Lease: 3 * r.shortLease, EagerPurge: method == "Purge"})
+				r.publish(task{ID: "running", Held: true})
+				stop := r.flow(s, load{Publishers: 2, Pause: 100 * time.Millisecond, Task: trickle.Task})
+				r.await(1, event{Kind: called, Who: s.Name, What: method})
 
-			r.silenceOneCall(s, method, func() <-chan struct{} { return proxy.SilenceNext("") })
-			r.awaitMore(1, event{Kind: called, Who: s.Name, What: method})
-			stop()
-			r.openGate(everyone)
-			r.judge(ledger.WithFaults)
-			r.wantNone(event{Kind: charged})
-			r.wantNone(event{Kind: errored})
+				r.silenceOneCall(s, method, func() <-chan struct{} { return proxy.SilenceNext("") })
+				r.awaitMore(1, event{Kind: called, Who: s.Name, What: method})
+				stop()
+				r.openGate(everyone)
+				r.judge(ledger.WithFaults)
+				r.wantNone(event{Kind: charged})
+				r.wantNone(event{Kind: errored})
+			})
 		})
 	}
 }
@@ -91,31 +98,35 @@ func TestOneConnectionGoesSilent(t *testing.T) {
 // them stop a whole pool for much longer than any call's deadline.
 func TestASilentConnectionLeavesThePool(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, newPostgres(t), plain)
-	proxy, proxied := r.store.proxied(t)
-	s := r.start(spec{Store: proxied.via(t, proxy.Addr(), "pool_max_conns", "1"), Lease: 2 * shortLease})
-	defer proxy.CutSilent()
-	proxy.SilenceCommit("doomed")
-	check(t, s.publish(t.Context(), task{ID: "doomed"}))
-	r.await(1, event{Kind: callFailed, What: "Insert"})
-	r.judge(ledger.WithFaults)
+	starve.Retry(t, func(t testing.TB) {
+		r := newRig(t, newPostgres(t), plain)
+		proxy, proxied := r.store.proxied(t)
+		s := r.start(spec{Store: proxied.via(t, proxy.Addr(), "pool_max_conns", "1"), Lease: 2 * r.shortLease})
+		defer proxy.CutSilent()
+		proxy.SilenceCommit("doomed")
+		check(t, s.publish(t.Context(), task{ID: "doomed"}))
+		r.await(1, event{Kind: callFailed, What: "Insert"})
+		r.judge(ledger.WithFaults)
+	})
 }
 
 // The server is left inside a transaction whose COMMIT never comes, with its locks.
 func TestAClaimIsCutOffMidRequest(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, newPostgres(t), plain, ordered)
-	proxy, proxied := r.store.proxied(t)
-	defer proxy.CutSilent()
-	// In this mode the SQL of every statement is on the wire.
-	s := r.start(spec{Store: proxied.via(t, proxy.Addr(), "default_query_exec_mode", "exec"), Lease: 2 * shortLease})
-	r.publish(task{ID: "before", Key: "k"})
-	r.await(2, event{Kind: handled})
-	r.silenceOneCall(s, "Claim", func() <-chan struct{} { return proxy.SilenceMidRequest("COMMIT\x00") })
+	starve.Retry(t, func(t testing.TB) {
+		r := newRig(t, newPostgres(t), plain, ordered)
+		proxy, proxied := r.store.proxied(t)
+		defer proxy.CutSilent()
+		// In this mode the SQL of every statement is on the wire.
+		s := r.start(spec{Store: proxied.via(t, proxy.Addr(), "default_query_exec_mode", "exec"), Lease: 2 * r.shortLease})
+		r.publish(task{ID: "before", Key: "k"})
+		r.await(2, event{Kind: handled})
+		r.silenceOneCall(s, "Claim", func() <-chan struct{} { return proxy.SilenceMidRequest("COMMIT\x00") })
 
-	r.start(spec{Lease: 2 * shortLease})
-	r.publish(task{ID: "after", Key: "k"})
-	r.judge(ledger.WithFaults)
+		r.start(spec{Lease: 2 * r.shortLease})
+		r.publish(task{ID: "after", Key: "k"})
+		r.judge(ledger.WithFaults)
+	})
 }
 
 // silenceOneCall returns once a call of the method has run into a trap and failed.

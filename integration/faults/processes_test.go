@@ -12,6 +12,7 @@ import (
 
 	"github.com/msgflux-go/msgflux"
 	"github.com/msgflux-go/msgflux/internal/ledger"
+	"github.com/msgflux-go/msgflux/internal/starve"
 	"github.com/msgflux-go/msgflux/store"
 )
 
@@ -30,10 +31,11 @@ func TestEightProcessesHandleEachMessageOnce(t *testing.T) {
 }
 
 func TestRestartAfterKillDeliversAllThatWasConfirmed(t *testing.T) {
-	onBothStores(t, func(t *testing.T, at location) {
+	t.Parallel()
+	retryOnBothStores(t, func(t testing.TB, at location) {
 		r := newRig(t, at, plain)
 		busy := load{Publishers: 16, Pause: 10 * time.Millisecond, Task: task{Takes: 20 * time.Millisecond}}
-		workers := r.spawn(3, spec{Lease: shortLease, Load: busy})
+		workers := r.spawn(3, spec{Lease: r.shortLease, Load: busy})
 		r.publish(task{ID: "running", Held: true})
 		r.await(1, event{Kind: started})
 		r.awaitMore(300, event{Kind: confirmed})
@@ -47,78 +49,73 @@ func TestRestartAfterKillDeliversAllThatWasConfirmed(t *testing.T) {
 
 func TestAStoppedProcessChangesNothingWhenItResumes(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, newPostgres(t), plain)
-	first := r.spawn(1, spec{Lease: 2 * shortLease})[0]
-	tasks := []task{
-		{ID: "acks", Held: true, Deaf: true},
-		{ID: "fails", Held: true, Deaf: true, Fails: 1},
-		{ID: "notices", Held: true},
-	}
-	awaitStarts := func(who string) {
-		for _, task := range tasks {
-			r.await(1, event{Kind: started, Who: who, ID: task.ID})
+	starve.Retry(t, func(t testing.TB) {
+		r := newRig(t, newPostgres(t), plain)
+		first := r.spawn(1, spec{Lease: 2 * r.shortLease})[0]
+		tasks := []task{
+			{ID: "acks", Held: true, Deaf: true},
+			{ID: "fails", Held: true, Deaf: true, Fails: 1},
+			{ID: "notices", Held: true},
 		}
-	}
-	r.publish(tasks...)
-	awaitStarts(first.name)
-	r.signal(first, syscall.SIGSTOP)
-	second := r.start(spec{})
-	awaitStarts(second.Name)
-	statuses := func() (all []store.DeliveryStatus) {
-		for _, task := range tasks {
-			all = append(all, r.status(task.ID))
+		awaitStarts := func(who string) {
+			for _, task := range tasks {
+				r.await(1, event{Kind: started, Who: who, ID: task.ID})
+			}
 		}
-		return all
-	}
-	before, starts := statuses(), r.count(event{Kind: started})
+		r.publish(tasks...)
+		awaitStarts(first.name)
+		r.signal(first, syscall.SIGSTOP)
+		second := r.start(spec{})
+		awaitStarts(second.Name)
+		statuses := func() (all []store.DeliveryStatus) {
+			for _, task := range tasks {
+				all = append(all, r.status(task.ID))
+			}
+			return all
+		}
+		before, starts := statuses(), r.count(event{Kind: started})
 
-	r.signal(first, syscall.SIGCONT)
-	r.await(1, event{Kind: interrupted, Who: first.name, ID: "notices", Text: msgflux.ErrLeaseLost.Error()})
-	r.await(2, event{Kind: stale, Who: first.name, What: "Renew"})
-	r.openGate(first.name)
-	r.await(len(tasks), event{Kind: stale, Who: first.name, What: "Settle"})
-	r.shutDown(first)
+		r.signal(first, syscall.SIGCONT)
+		r.await(1, event{Kind: interrupted, Who: first.name, ID: "notices", Text: msgflux.ErrLeaseLost.Error()})
+		r.await(2, event{Kind: stale, Who: first.name, What: "Renew"})
+		r.openGate(first.name)
+		r.await(len(tasks), event{Kind: stale, Who: first.name, What: "Settle"})
+		r.shutDown(first)
 
-	if after := statuses(); !reflect.DeepEqual(after, before) || after[0].State != store.Processing {
-		t.Errorf("the deliveries went from %+v to %+v", before, after)
-	}
-	if now := r.count(event{Kind: started}); now != starts {
-		t.Errorf("%d handlers were started meanwhile", now-starts)
-	}
-	r.openGate(everyone)
-	r.judge(ledger.WithFaults)
-	r.wantNone(event{Kind: stale, Who: second.Name})
+		if after := statuses(); !reflect.DeepEqual(after, before) || after[0].State != store.Processing {
+			t.Errorf("the deliveries went from %+v to %+v", before, after)
+		}
+		if now := r.count(event{Kind: started}); now != starts {
+			t.Errorf("%d handlers were started meanwhile", now-starts)
+		}
+		r.openGate(everyone)
+		r.judge(ledger.WithFaults)
+		r.wantNone(event{Kind: stale, Who: second.Name})
+	})
 }
 
 func TestRenewalOutlastsTheLeaseAndAKillEndsIt(t *testing.T) {
-	onBothStores(t, func(t *testing.T, at location) {
+	t.Parallel()
+	retryOnBothStores(t, func(t testing.TB, at location) {
 		r := newRig(t, at, plain)
-		workers := r.spawn(2, spec{Lease: shortLease})
-		// A starved machine may lapse so short a lease, but not every time. Without
-		// renewal, or with a claim that ignores it, no try could succeed.
-		var holder *worker
-		for try := 1; holder == nil; try++ {
-			id := fmt.Sprint("long", try)
-			r.publish(task{ID: id, Held: true})
-			r.await(1, event{Kind: started, ID: id})
-			time.Sleep(5 * shortLease)
-			starts := r.find(event{Kind: started, ID: id})
-			if len(starts) > 1 || r.count(event{Kind: interrupted, ID: id}) > 0 {
-				if try == 4 {
-					t.Fatalf("a handler was started %d times", len(starts))
-				}
-				continue
-			}
-			if holder = workers[0]; starts[0].Who != holder.name {
-				holder = workers[1]
-			}
-			r.kill(holder)
-			killed := time.Now()
-			r.await(2, event{Kind: started, ID: id})
-			t.Logf("taken over %v after the kill", time.Since(killed))
-			if took := time.Since(killed); took > 15*shortLease {
-				t.Errorf("the takeover took %v", took)
-			}
+		workers := r.spawn(2, spec{Lease: r.shortLease})
+		r.publish(task{ID: "long", Held: true})
+		r.await(1, event{Kind: started})
+		time.Sleep(5 * r.shortLease)
+		starts, interruptions := r.find(event{Kind: started}), r.count(event{Kind: interrupted})
+		if len(starts) > 1 || interruptions > 0 {
+			t.Fatalf("the handler was started %d times and interrupted %d times", len(starts), interruptions)
+		}
+		holder := workers[0]
+		if starts[0].Who != holder.name {
+			holder = workers[1]
+		}
+		r.kill(holder)
+		killed := time.Now()
+		r.await(2, event{Kind: started})
+		t.Logf("taken over %v after the kill", time.Since(killed))
+		if took := time.Since(killed); took > 15*r.shortLease {
+			t.Errorf("the takeover took %v", took)
 		}
 		r.openGate(everyone)
 		r.judge(ledger.WithFaults)
@@ -138,9 +135,10 @@ func deadly(n int, deaths ...death) []task {
 }
 
 func TestCompleteInTxCountsExactlyThroughKills(t *testing.T) {
-	onBothStores(t, func(t *testing.T, at location) {
+	t.Parallel()
+	retryOnBothStores(t, func(t testing.TB, at location) {
 		r := newRig(t, at, counter)
-		r.supervise(2, spec{Lease: 2 * shortLease})
+		r.supervise(2, spec{Lease: 2 * r.shortLease})
 		deaths := []death{beforeCommit, afterEffect, beforeEffect, afterEffect, beforeCommit}
 		r.publish(deadly(150, deaths...)...)
 		r.judge(ledger.WithFaults)
@@ -155,9 +153,10 @@ func TestCompleteInTxCountsExactlyThroughKills(t *testing.T) {
 }
 
 func TestOrderHoldsThroughRetriesAndKills(t *testing.T) {
-	onBothStores(t, func(t *testing.T, at location) {
+	t.Parallel()
+	retryOnBothStores(t, func(t testing.TB, at location) {
 		r := newRig(t, at, ordered)
-		r.supervise(3, spec{Lease: 2 * shortLease})
+		r.supervise(3, spec{Lease: 2 * r.shortLease})
 		tasks := deadly(200, afterEffect, beforeEffect, afterEffect)
 		for i := range tasks {
 			tasks[i].Key, tasks[i].Takes = fmt.Sprint("key", i%8), time.Duration(i%3)*time.Millisecond
@@ -172,7 +171,8 @@ func TestOrderHoldsThroughRetriesAndKills(t *testing.T) {
 }
 
 func TestPoisonAloneBecomesADeadLetter(t *testing.T) {
-	onBothStores(t, func(t *testing.T, at location) {
+	t.Parallel()
+	retryOnBothStores(t, func(t testing.TB, at location) {
 		r := newRig(t, at, plain)
 		r.shutDown(r.spawn(1, spec{})...) // it leaves its subscription
 		// The others run for longer, so they go down with it until all are suspects.
@@ -183,7 +183,7 @@ func TestPoisonAloneBecomesADeadLetter(t *testing.T) {
 			}
 		}
 		r.publish(tasks...)
-		r.supervise(1, spec{Lease: shortLease, Redeliveries: new(1)})
+		r.supervise(1, spec{Lease: r.shortLease, Redeliveries: new(1)})
 		r.judge(ledger.WithFaults, "t3")
 		if errs := r.status("t3").Errors; len(errs) != 1 || !strings.Contains(errs[0].Error, "process died") {
 			t.Errorf("the dead letter's errors are %+v", errs)

@@ -15,6 +15,7 @@ import (
 
 	"github.com/msgflux-go/msgflux"
 	"github.com/msgflux-go/msgflux/internal/ledger"
+	"github.com/msgflux-go/msgflux/internal/starve"
 	"github.com/msgflux-go/msgflux/store"
 )
 
@@ -23,10 +24,12 @@ const everyone = "everyone"
 
 // rig is one test's database, services and journal.
 type rig struct {
-	t         *testing.T
+	t         testing.TB
 	dir       string
 	store     location
 	consumers []string
+	// shortLease is a second, or longer if the machine has proved too slow for that.
+	shortLease time.Duration
 	// anyOrder withdraws the promise of order, for leases so short that a busy
 	// machine makes handlers outlive them.
 	anyOrder bool
@@ -38,9 +41,9 @@ type rig struct {
 	workers  sync.WaitGroup
 }
 
-func newRig(t *testing.T, at location, consumers ...string) *rig {
+func newRig(t testing.TB, at location, consumers ...string) *rig {
 	t.Helper()
-	r := &rig{t: t, dir: t.TempDir(), store: at, consumers: consumers}
+	r := &rig{t: t, dir: t.TempDir(), store: at, consumers: consumers, shortLease: starve.Lease(t, time.Second)}
 	var err error
 	r.reader, err = os.Create(journalPath(r.dir))
 	check(t, err)
@@ -192,8 +195,12 @@ func (r *rig) judge(faults ledger.Faults, dead ...string) ledger.Report {
 	}
 	report := l.Check()
 	r.t.Log(report)
+	t := r.t
+	if len(report.Lost)+len(report.Unexpected)+len(report.Repeated) > 0 {
+		t = starve.Final(t) // a lapsed lease explains none of these
+	}
 	if err := report.Err(faults); err != nil || report.Handled == 0 {
-		r.t.Errorf("%v: %v", report, err)
+		t.Errorf("%v: %v", report, err)
 	}
 	return report
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/msgflux-go/msgflux/internal/ledger"
 	"github.com/msgflux-go/msgflux/internal/pgtest"
+	"github.com/msgflux-go/msgflux/internal/starve"
 )
 
 // outage runs two busy services through a fault, and checks that they recover by
@@ -17,7 +18,7 @@ import (
 func outage(r *rig, at location, fault func()) {
 	r.t.Helper()
 	startLatecomer := r.addLatecomer()
-	sp := spec{Store: at, Lease: 2 * shortLease, Redeliveries: new(3)}
+	sp := spec{Store: at, Lease: 2 * r.shortLease, Redeliveries: new(3)}
 	services := []*service{r.start(sp), r.start(sp)}
 	stops := []func(){r.flow(services[0], trickle), r.flow(services[1], trickle)}
 	r.publish(task{ID: "running", Key: "own", Held: true})
@@ -45,38 +46,42 @@ func outage(r *rig, at location, fault func()) {
 
 func TestCrashedServerIsDownForSeveralLeases(t *testing.T) {
 	t.Parallel()
-	server := pgtest.Cluster(t)
-	r := newRig(t, location{URL: server.URL()}, plain, ordered)
-	outage(r, r.store, func() {
-		check(t, server.Crash(t.Context()))
-		time.Sleep(6 * shortLease)
-		check(t, server.Restart(t.Context()))
-	})
+	starve.Retry(t, func(t testing.TB) {
+		server := pgtest.Cluster(t)
+		r := newRig(t, location{URL: server.URL()}, plain, ordered)
+		outage(r, r.store, func() {
+			check(t, server.Crash(t.Context()))
+			time.Sleep(6 * r.shortLease)
+			check(t, server.Restart(t.Context()))
+		})
 
-	// The outage is one error and one recovery for each of a bus's loops. A call
-	// that hits a connection which died unnoticed may add another pair.
-	const linesPerBus, callsPerBus = 30, 400
-	const buses = 3
-	if n := r.count(event{Kind: logged}); n == 0 || n > buses*linesPerBus {
-		t.Errorf("the outage was logged in %d lines", n)
-	}
-	if n := r.count(event{Kind: callFailed}); n == 0 || n > buses*callsPerBus {
-		t.Errorf("%d calls failed, which is no backoff", n)
-	}
+		// The outage is one error and one recovery for each of a bus's loops. A call
+		// that hits a connection which died unnoticed may add another pair.
+		const linesPerBus, callsPerBus = 30, 400
+		const buses = 3
+		if n := r.count(event{Kind: logged}); n == 0 || n > buses*linesPerBus {
+			t.Errorf("the outage was logged in %d lines", n)
+		}
+		if n := r.count(event{Kind: callFailed}); n == 0 || n > buses*callsPerBus {
+			t.Errorf("%d calls failed, which is no backoff", n)
+		}
+	})
 }
 
 func TestStandbyIsPromoted(t *testing.T) {
 	t.Parallel()
-	primary := pgtest.Cluster(t)
-	standby, err := primary.Standby(t.Context())
-	check(t, err)
-	t.Cleanup(func() { check(t, standby.Close()) })
-	both := location{URL: primary.URL()}.via(t, primary.Addr()+","+standby.Addr(), "target_session_attrs", "read-write")
-	r := newRig(t, both, plain, ordered)
-	outage(r, both, func() {
-		check(t, primary.Crash(t.Context()))
-		r.await(1, event{Kind: callFailed})
-		check(t, standby.Promote(t.Context()))
+	starve.Retry(t, func(t testing.TB) {
+		primary := pgtest.Cluster(t)
+		standby, err := primary.Standby(t.Context())
+		check(t, err)
+		t.Cleanup(func() { check(t, standby.Close()) })
+		both := location{URL: primary.URL()}.via(t, primary.Addr()+","+standby.Addr(), "target_session_attrs", "read-write")
+		r := newRig(t, both, plain, ordered)
+		outage(r, both, func() {
+			check(t, primary.Crash(t.Context()))
+			r.await(1, event{Kind: callFailed})
+			check(t, standby.Promote(t.Context()))
+		})
 	})
 }
 
@@ -113,9 +118,9 @@ func TestOverlappingWritesNeverDeadlock(t *testing.T) {
 }
 
 func TestSixteenProcessesStartOnAnEmptyDatabase(t *testing.T) {
-	aloneOnBothStores(t, func(t *testing.T, at location) {
+	retryOnBothStores(t, func(t testing.TB, at location) {
 		r := newRig(t, at, plain)
-		sp := spec{Load: load{Publishers: 1, Each: 1}, Lease: 2 * shortLease}
+		sp := spec{Load: load{Publishers: 1, Each: 1}, Lease: 2 * r.shortLease}
 		var victim *worker
 		disconnect := func() {}
 		if at.URL == "" {

@@ -19,9 +19,9 @@ import (
 
 const (
 	// longLease cannot lapse within a test, however busy the machine is. Only
-	// with such a lease may a test count on having no duplicates.
-	longLease  = 10 * time.Minute
-	shortLease = time.Second
+	// with such a lease may a test count on having no duplicates. A test that uses the
+	// rig's shortLease runs under starve.Retry.
+	longLease = 10 * time.Minute
 	// patience bounds every wait for something that must happen.
 	patience = 90 * time.Second
 )

@@ -4,7 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
-	"sync/atomic"
+	"hash/crc32"
 	"testing"
 
 	_ "github.com/jackc/pgx/v5/stdlib"
@@ -17,10 +17,15 @@ import (
 
 // inSchemas gives each case a schema of its own, with a name that needs quoting.
 func inSchemas(url string) func(*testing.T) store.Store {
-	var n atomic.Int64
 	return func(t *testing.T) store.Store {
-		return open(t, url, pgstore.WithSchema(fmt.Sprintf(`Case "%d" it's $1 \ {now}`, n.Add(1))))
+		sum := crc32.ChecksumIEEE([]byte(t.Name()))
+		return open(t, url, pgstore.WithSchema(fmt.Sprintf(`Case "%d" it's $1 \ {now}`, sum)))
 	}
+}
+
+// reopen opens the case's schema once more.
+func reopen(url string) func(*testing.T, store.Store) store.Store {
+	return func(t *testing.T, _ store.Store) store.Store { return inSchemas(url)(t) }
 }
 
 func TestConformance(t *testing.T) {
@@ -28,7 +33,8 @@ func TestConformance(t *testing.T) {
 	url := pgtest.URL(t)
 	pool := newPool(t, url, 20)
 	storetest.Run(t, storetest.Harness{
-		New: inSchemas(url),
+		New:     inSchemas(url),
+		Another: reopen(url),
 		Begin: func(t *testing.T, s store.Store) storetest.Tx {
 			ctx := context.Background()
 			tx, err := pool.Begin(ctx)
@@ -64,8 +70,10 @@ func TestConformanceWithOtherSettings(t *testing.T) {
 	check(t, err)
 	t.Cleanup(func() { check(t, db.Close()) })
 
+	simple := withParam(t, url, "default_query_exec_mode", "simple_protocol")
 	storetest.Run(t, storetest.Harness{
-		New: inSchemas(withParam(t, url, "default_query_exec_mode", "simple_protocol")),
+		New:     inSchemas(simple),
+		Another: reopen(simple),
 		Begin: func(t *testing.T, s store.Store) storetest.Tx {
 			tx, err := db.BeginTx(context.Background(), &sql.TxOptions{Isolation: sql.LevelReadCommitted})
 			check(t, err)

@@ -15,6 +15,7 @@ import (
 
 	"github.com/msgflux-go/msgflux"
 	"github.com/msgflux-go/msgflux/internal/pgtest"
+	"github.com/msgflux-go/msgflux/internal/starve"
 	"github.com/msgflux-go/msgflux/pgstore"
 	"github.com/msgflux-go/msgflux/store"
 )
@@ -147,28 +148,30 @@ func TestCancelRacingPromotion(t *testing.T) {
 
 func TestPoolHeldByHandlersForThreeLeases(t *testing.T) {
 	t.Parallel()
-	const lease = 2 * time.Second
-	url := pgtest.URL(t)
-	pool, holding, done := newPool(t, url, 2), make(chan struct{}), make(chan error, 2)
-	bus := start(t, borrow(t, pool), func(bus *msgflux.Bus) {
-		check(t, msgflux.Register(bus, "c", msgflux.AtLeastOnce, func(ctx context.Context, _ order) error {
-			conn := must(pool.Acquire(ctx))
-			defer conn.Release()
-			holding <- struct{}{}
-			_, err := conn.Exec(ctx, `SELECT pg_sleep($1)`, 3*lease.Seconds())
-			done <- err
-			return err
-		}))
-	}, msgflux.WithLease(lease))
-	check(t, msgflux.PublishBatch(t.Context(), bus, []order{{1}, {2}}))
-	receive(t, holding)
-	receive(t, holding)
-	rival := newInbox()
-	start(t, open(t, url), rival.register(t, "c", msgflux.AtLeastOnce), msgflux.WithPollInterval(50*time.Millisecond))
-	check(t, errors.Join(receive(t, done), receive(t, done)))
-	if len(rival) > 0 {
-		t.Fatal("another process took over a lease that should have been renewed")
-	}
+	starve.Retry(t, func(t testing.TB) {
+		lease := starve.Lease(t, 2*time.Second)
+		url := pgtest.URL(t)
+		pool, holding, done := newPool(t, url, 2), make(chan struct{}, 100), make(chan error, 100)
+		bus := start(t, borrow(t, pool), func(bus *msgflux.Bus) {
+			check(t, msgflux.Register(bus, "c", msgflux.AtLeastOnce, func(ctx context.Context, _ order) error {
+				conn := must(pool.Acquire(ctx))
+				defer conn.Release()
+				holding <- struct{}{}
+				_, err := conn.Exec(ctx, `SELECT pg_sleep($1)`, 3*lease.Seconds())
+				done <- err
+				return err
+			}))
+		}, msgflux.WithLease(lease))
+		check(t, msgflux.PublishBatch(t.Context(), bus, []order{{1}, {2}}))
+		receive(t, holding)
+		receive(t, holding)
+		rival := newInbox()
+		start(t, open(t, url), rival.register(t, "c", msgflux.AtLeastOnce), msgflux.WithPollInterval(50*time.Millisecond))
+		check(t, errors.Join(receive(t, done), receive(t, done)))
+		if len(rival) > 0 {
+			t.Fatal("another process took over a lease that should have been renewed")
+		}
+	})
 }
 
 func TestClaimWaitsForABusyPoolOnlyOnce(t *testing.T) {

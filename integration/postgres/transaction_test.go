@@ -12,6 +12,7 @@ import (
 
 	"github.com/msgflux-go/msgflux"
 	"github.com/msgflux-go/msgflux/internal/pgtest"
+	"github.com/msgflux-go/msgflux/internal/starve"
 	"github.com/msgflux-go/msgflux/pgstore"
 	"github.com/msgflux-go/msgflux/store"
 )
@@ -27,29 +28,38 @@ type appTx struct {
 
 // eachKindOfTx runs a test for both drivers at every isolation level, with a store
 // and transactions that share a pool of one connection.
-func eachKindOfTx(t *testing.T, test func(t *testing.T, url string, st *pgstore.Store, begin func() appTx)) {
+func eachKindOfTx(t *testing.T, test txTest) {
+	eachKindOfTxUnder(t, func(t testing.TB, whole func(testing.TB)) { whole(t) }, test)
+}
+
+type txTest func(t testing.TB, url string, st *pgstore.Store, begin func() appTx)
+
+// eachKindOfTxUnder has run start each case, with the setup that belongs to it.
+func eachKindOfTxUnder(t *testing.T, run func(testing.TB, func(testing.TB)), test txTest) {
 	for _, level := range []string{"READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE"} {
 		for _, driver := range []string{"pgx", "sql"} {
 			t.Run(driver+" "+level, func(t *testing.T) {
 				t.Parallel()
-				url, ctx := pgtest.URL(t), context.Background()
-				pool := newPool(t, url, 1)
-				st, db := borrow(t, pool), must(sql.Open("pgx", url))
-				db.SetMaxOpenConns(1)
-				t.Cleanup(func() { check(t, db.Close()) })
-				test(t, url, st, func() (tx appTx) {
-					if driver == "pgx" {
-						x := must(pool.Begin(ctx))
-						t.Cleanup(func() { _ = x.Rollback(ctx) })
-						tx = appTx{st.Tx(x), func(sql string) { must(x.Exec(ctx, sql)) }, func() { check(t, x.Commit(ctx)) }, func() { check(t, x.Rollback(ctx)) }}
-					} else {
-						x := must(db.Begin())
-						t.Cleanup(func() { _ = x.Rollback() })
-						tx = appTx{st.SQLTx(x), func(sql string) { must(x.Exec(sql)) }, func() { check(t, x.Commit()) }, func() { check(t, x.Rollback()) }}
-					}
-					tx.exec("SET TRANSACTION ISOLATION LEVEL " + level)
-					tx.exec("SELECT 1") // takes the snapshot
-					return tx
+				run(t, func(t testing.TB) {
+					url, ctx := pgtest.URL(t), context.Background()
+					pool := newPool(t, url, 1)
+					st, db := borrow(t, pool), must(sql.Open("pgx", url))
+					db.SetMaxOpenConns(1)
+					t.Cleanup(func() { check(t, db.Close()) })
+					test(t, url, st, func() (tx appTx) {
+						if driver == "pgx" {
+							x := must(pool.Begin(ctx))
+							t.Cleanup(func() { _ = x.Rollback(ctx) })
+							tx = appTx{st.Tx(x), func(sql string) { must(x.Exec(ctx, sql)) }, func() { check(t, x.Commit(ctx)) }, func() { check(t, x.Rollback(ctx)) }}
+						} else {
+							x := must(db.Begin())
+							t.Cleanup(func() { _ = x.Rollback() })
+							tx = appTx{st.SQLTx(x), func(sql string) { must(x.Exec(sql)) }, func() { check(t, x.Commit()) }, func() { check(t, x.Rollback()) }}
+						}
+						tx.exec("SET TRANSACTION ISOLATION LEVEL " + level)
+						tx.exec("SELECT 1") // takes the snapshot
+						return tx
+					})
 				})
 			})
 		}
@@ -60,7 +70,7 @@ type refund struct{ ID int }
 
 func TestInTx(t *testing.T) {
 	t.Parallel()
-	eachKindOfTx(t, func(t *testing.T, url string, st *pgstore.Store, begin func() appTx) {
+	eachKindOfTx(t, func(t testing.TB, url string, st *pgstore.Store, begin func() appTx) {
 		durable, memory, late, ctx := newInbox(), newInbox(), newInbox(), t.Context()
 		bus := start(t, st, func(bus *msgflux.Bus) {
 			durable.register(t, "durable", msgflux.AtLeastOnce)(bus)
@@ -121,9 +131,9 @@ func TestInTx(t *testing.T) {
 
 func TestCompleteInTxAcrossRenewals(t *testing.T) {
 	t.Parallel()
-	eachKindOfTx(t, func(t *testing.T, url string, st *pgstore.Store, begin func() appTx) {
-		const lease = 2 * time.Second
-		db, done := newPool(t, url, 1), make(chan error, 2)
+	eachKindOfTxUnder(t, starve.Retry, func(t testing.TB, url string, st *pgstore.Store, begin func() appTx) {
+		lease := starve.Lease(t, 2*time.Second)
+		db, done := newPool(t, url, 1), make(chan error, 100)
 		must(db.Exec(t.Context(), `CREATE TABLE counter AS SELECT 0 AS n`))
 		bus := start(t, st, func(bus *msgflux.Bus) {
 			check(t, msgflux.Register(bus, "c", msgflux.AtLeastOnce, func(ctx context.Context, _ order) error {
