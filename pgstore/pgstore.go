@@ -44,7 +44,8 @@ var _ store.Store = (*Store)(nil)
 
 // Open connects to the database at url, in any form that pgx accepts, and brings
 // the schema up to date. The store owns the connections until [Store.Close].
-// No error repeats any part of url, which may hold a password.
+// No error repeats any part of url, which may hold a password. The error for a
+// malformed url matches [io/fs.ErrInvalid].
 func Open(ctx context.Context, url string, opts ...Option) (*Store, error) {
 	cfg, err := parseAddress(url)
 	if err != nil {

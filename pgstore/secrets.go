@@ -4,7 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
-	"fmt"
+	"io/fs"
 	"net"
 	"regexp"
 	"strings"
@@ -49,8 +49,14 @@ func parseAddress(address string) (*pgxpool.Config, error) {
 			cause = "its " + name + " is not valid"
 		}
 	}
-	return nil, fmt.Errorf("cannot parse the connection string: %s; %s", cause, escapeAdvice)
+	return nil, badAddress("cannot parse the connection string: " + cause + "; " + escapeAdvice)
 }
+
+// badAddress is the refusal of a connection string. It matches [fs.ErrInvalid].
+type badAddress string
+
+func (e badAddress) Error() string      { return string(e) }
+func (badAddress) Is(target error) bool { return target == fs.ErrInvalid }
 
 func hasMisreadHost(cfg *pgconn.Config) bool {
 	for _, host := range hostsOf(cfg) {
@@ -75,12 +81,18 @@ func hideConnectError(err error) error {
 	return err
 }
 
-func (e connectError) Is(target error) bool { return errors.Is(e.cause, target) }
-func (e connectError) As(target any) bool   { return errors.As(e.cause, target) }
+func (e connectError) Is(target error) bool {
+	return target == fs.ErrInvalid && e.misread() || errors.Is(e.cause, target)
+}
+
+// misread reports whether a / in a URL's password made the rest of it the database's name.
+func (e connectError) misread() bool { return strings.Contains(e.cause.Config.Database, "@") }
+
+func (e connectError) As(target any) bool { return errors.As(e.cause, target) }
 
 func (e connectError) Error() string {
 	text := "failed to connect: " + whyNotConnected(e.cause)
-	if strings.Contains(e.cause.Config.Database, "@") {
+	if e.misread() {
 		text += "; " + escapeAdvice
 	}
 	return text

@@ -34,16 +34,22 @@ type location struct {
 	typed  string
 }
 
+// notAPath is the reason why a text was refused. It matches [fs.ErrInvalid].
+type notAPath string
+
+func (e notAPath) Error() string      { return string(e) }
+func (notAPath) Is(target error) bool { return target == fs.ErrInvalid }
+
 // locate refuses a text that is not meant as a path. It goes by the part that does
 // not exist yet, so a file or a folder may have any name once it is there.
 func locate(text string) (location, error) {
 	switch {
 	case strings.TrimSpace(text) == "":
-		return location{}, errors.New("the path is empty")
+		return location{}, notAPath("the path is empty")
 	case text == ":memory:":
-		return location{}, errors.New("the store needs a file; memstore keeps messages in memory")
+		return location{}, notAPath("the store needs a file; memstore keeps messages in memory")
 	case strings.HasPrefix(text, "file:") || strings.Contains(text, "://"):
-		return location{}, errors.New("give a file's path, not a URI")
+		return location{}, notAPath("give a file's path, not a URI")
 	}
 	// Later connections must find the same file after a change of directory.
 	path, err := filepath.Abs(text)
@@ -61,9 +67,9 @@ func locate(text string) (location, error) {
 	switch {
 	case l.exists:
 	case connectionString.MatchString(missing):
-		return l, errors.New("give a file's path, not a connection string (which is not repeated here, in case it holds a password)")
+		return l, notAPath("give a file's path, not a connection string (which is not repeated here, in case it holds a password)")
 	case driverOptions.MatchString(missing):
-		return l, errors.New("give a file's path without the ? and the options after it; the store chooses its own settings")
+		return l, notAPath("give a file's path without the ? and the options after it; the store chooses its own settings")
 	case !errors.Is(err, fs.ErrNotExist):
 		return l, l.explain(err)
 	}

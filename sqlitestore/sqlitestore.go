@@ -47,7 +47,7 @@ func WithoutAutoMigrate() Option {
 //
 // A new file can be read by its owner alone. Open refuses a connection string, or a
 // path followed by a driver's options, unless a file of that name exists. Its errors
-// do not repeat such a text, which may hold a password.
+// do not repeat such a text, which may hold a password. The refusal matches [os.ErrInvalid].
 func Open(ctx context.Context, path string, opts ...Option) (*Store, error) {
 	var cfg config
 	for _, opt := range opts {

@@ -55,7 +55,7 @@ func (o *options) flagSet() *flag.FlagSet {
 		value(name, usage, func(text string) (err error) { *to, err = human.ParseTime(text, now); return err })
 	}
 
-	text(&o.store, "store", "the `STORE`: a PostgreSQL URL or a SQLite path (default $MSGFLUX_STORE)")
+	text(&o.store, "store", "the `STORE`: a PostgreSQL URL or key=value settings, or a SQLite path (default $MSGFLUX_STORE)")
 	text(&o.schema, "schema", "the PostgreSQL schema's `NAME` (default msgflux)")
 	text(&o.dialect, "dialect", "the `KIND` of SQL to print without a store: postgres or sqlite")
 	text(&o.key, "key", "only messages with this `KEY`")

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"path/filepath"
 	"strings"
 
 	"github.com/msgflux-go/msgflux/pgstore"
@@ -29,7 +30,7 @@ func (in *invocation) migrate(ctx context.Context) error {
 	if in.json {
 		return writeJSON(in.out, map[string]bool{"current": true})
 	}
-	in.out.linef("The store in %s is up to date.", target.name)
+	in.out.linef("The store in %s is up to date.", target.name())
 	return nil
 }
 
@@ -41,6 +42,10 @@ func (in *invocation) printMigration() (err error) {
 		}
 		if t, err = parseTarget(in.store, in.schema); err != nil {
 			return err
+		}
+		// No store is opened here, so none can refuse a mistyped URL.
+		if t.dialect == sqlite && (mayHoldSecret.MatchString(t.address) || strings.Contains(filepath.Base(t.address), "=")) {
+			return usagef("the store is neither a PostgreSQL URL nor a plain path; say whose SQL to print with --dialect")
 		}
 	}
 	var sql string

@@ -5,15 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net/url"
+	"io/fs"
 	"os"
+	"os/user"
 	"path/filepath"
 	"regexp"
 	"strings"
 	"time"
-
-	"github.com/jackc/pgx/v5/pgconn"
-	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/msgflux-go/msgflux/pgstore"
 	"github.com/msgflux-go/msgflux/sqlitestore"
@@ -28,82 +26,75 @@ const (
 	migrateTimeout = 10 * time.Minute
 )
 
-// target is the store that the user named.
+// target is the store that the user named. The command only chooses which store
+// gets the address. That store judges it, and keeps its password out of errors.
 type target struct {
 	dialect string
-	address string // may hold a password, and is never printed
-	name    string // for printing
+	address string // may hold a password
 	schema  string
 }
 
 var (
-	postgresURL = regexp.MustCompile(`(?is)^(postgres|postgresql)://(.*)`)
-	postgresDSN = regexp.MustCompile(`^(host|hostaddr|port|dbname|database|user|password|passfile|service|ssl[a-z]+|connect_timeout|application_name)\s*=`)
-	plainServer = regexp.MustCompile(`^[\w.:\[\]-]+(/[\w-]*)?$`)
+	postgresURL = regexp.MustCompile(`(?i)^postgres(ql)?://`)
+	// Settings as key=value, of which one at least is in lower case, as PostgreSQL's own are.
+	postgresSettings = regexp.MustCompile(`(?s)^([\w.]+\s*=.*\s)?[a-z][a-z0-9_.]*\s*=`)
+	// A URL that is so plain that its host and database cannot be mistaken.
+	plainURL = regexp.MustCompile(`^\w+://(?:[^/?#@]*@)?((?:[\w.-]+|\[[\w:]+\])(?::\d+)?(?:/[\w-]*)?)(?:\?[^@]*)?$`)
 )
 
 func parseTarget(text, schema string) (target, error) {
 	text = strings.TrimSpace(text)
-	if text == "" {
+	switch {
+	case text == "":
 		return target{}, usagef("no store: give --store or set MSGFLUX_STORE to a PostgreSQL URL or a SQLite file's path")
+	case postgresURL.MatchString(text), postgresSettings.MatchString(text) && !startsOnDisk(text):
+		return target{postgres, text, schema}, nil
+	case schema != "":
+		return target{}, usagef("--schema is for PostgreSQL, and the store is neither a postgres:// URL nor key=value settings")
 	}
-	if m := postgresURL.FindStringSubmatch(text); m != nil {
-		return postgresTarget(strings.ToLower(m[1])+"://"+m[2], m[2], schema)
-	}
-	if postgresDSN.MatchString(text) {
-		return postgresTarget(text, "", schema)
-	}
-	if !isPath(text) {
-		return target{}, usagef("the store is neither a PostgreSQL URL (postgres://user@host/database) nor the plain path of a SQLite file; it is not repeated here, in case it holds a password")
-	}
-	if schema != "" {
-		return target{}, usagef("--schema is for PostgreSQL, and the store is a SQLite path")
-	}
-	path, err := filepath.Abs(text)
-	return target{dialect: sqlite, address: path, name: "SQLite file " + path}, err
+	path, err := expandHome(text)
+	return target{dialect: sqlite, address: path}, err
 }
 
-// isPath tells a path from a mistyped connection string. The signs of the latter
-// are allowed only in the part that exists.
-func isPath(text string) bool {
-	const signs = ":=@"
-	exists := func(path string) bool { _, err := os.Stat(path); return err == nil }
-	dir, file := filepath.Split(text)
-	return exists(text) || !strings.ContainsAny(file, signs) && (!strings.ContainsAny(dir, signs) || exists(dir))
+// startsOnDisk reports whether the first element of a relative path exists.
+func startsOnDisk(path string) bool {
+	first, _, _ := strings.Cut(filepath.ToSlash(path), "/")
+	_, err := os.Stat(first)
+	return err == nil
 }
 
-// postgresTarget checks a connection string. afterScheme is empty unless it is a URL.
-func postgresTarget(address, afterScheme, schema string) (target, error) {
-	config, err := pgxpool.ParseConfig(address)
-	if err == nil && misread(&config.ConnConfig.Config, afterScheme) {
-		err = errors.New("ambiguous")
+// expandHome does for ~ and ~user what a shell leaves undone after "--store=" and
+// inside quotes.
+func expandHome(path string) (string, error) {
+	first, rest, inFolder := strings.Cut(filepath.ToSlash(path), "/")
+	if !inFolder || !strings.HasPrefix(first, "~") || startsOnDisk(path) {
+		return path, nil
 	}
-	if err != nil {
-		return target{}, usagef("cannot read the PostgreSQL connection string: %s", parseFailure(err))
-	}
-	t := target{dialect: postgres, address: address, name: "PostgreSQL", schema: schema}
-	if u, err := url.Parse(address); err == nil && afterScheme != "" && plainServer.MatchString(u.Host+u.Path) {
-		t.name += " at " + u.Host + u.Path
-	}
-	return t, nil
-}
-
-// misread reports whether part of a password may have been taken for something
-// else, such as a host name, which connecting would send out to be resolved.
-func misread(config *pgconn.Config, afterScheme string) bool {
-	if at := strings.LastIndex(afterScheme, "@"); at >= 0 {
-		if _, typed, has := strings.Cut(afterScheme[:at], ":"); has {
-			password, err := url.PathUnescape(typed)
-			if err != nil || password != "" && password != config.Password {
-				return true
-			}
+	if first == "~" {
+		home, err := os.UserHomeDir()
+		if err != nil {
+			return "", usagef("cannot tell what ~ stands for: %v", err)
 		}
+		return filepath.Join(home, rest), nil
 	}
-	hosts := config.Host
-	for _, fallback := range config.Fallbacks {
-		hosts += fallback.Host
+	account, err := user.Lookup(first[1:])
+	if err != nil {
+		return "", usagef("the store's path starts with ~ and a name, and there is no such user")
 	}
-	return strings.ContainsAny(hosts, "=;&")
+	return filepath.Join(account.HomeDir, rest), nil
+}
+
+// name says where the store is. For SQLite, ask only after the store has taken
+// the address for a path.
+func (t target) name() string {
+	if t.dialect == sqlite {
+		path, _ := filepath.Abs(t.address) // the store did the same to open it
+		return "SQLite file " + path
+	}
+	if m := plainURL.FindStringSubmatch(t.address); m != nil {
+		return "PostgreSQL at " + m[1]
+	}
+	return "PostgreSQL"
 }
 
 type closingStore interface {
@@ -113,9 +104,9 @@ type closingStore interface {
 
 // open changes no schema and creates no file, unless told to migrate.
 func (t target) open(ctx context.Context, migrate bool) (closingStore, error) {
-	open, limit := t.openSQLite, openTimeout
+	open, what, limit := t.openSQLite, "the store", openTimeout
 	if t.dialect == postgres {
-		open = t.openPostgres
+		open, what = t.openPostgres, t.name()
 	}
 	if migrate {
 		limit = migrateTimeout
@@ -123,14 +114,13 @@ func (t target) open(ctx context.Context, migrate bool) (closingStore, error) {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	st, err := open(ctx, migrate)
-	if _, failed := errors.AsType[*pgconn.ConnectError](err); failed {
-		return nil, fmt.Errorf("cannot connect to %s: %s", t.name, connectFailure(err))
-	}
-	if errors.Is(err, context.DeadlineExceeded) {
-		return nil, fmt.Errorf("timed out opening %s: %w", t.name, err)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("cannot open %s: %w", t.name, err)
+	switch {
+	case errors.Is(err, fs.ErrInvalid):
+		return nil, usagef("the store must be a PostgreSQL URL (postgres://user@host/database), its key=value settings or the plain path of a SQLite file: %v", err)
+	case errors.Is(err, context.DeadlineExceeded):
+		return nil, fmt.Errorf("timed out opening %s: %w", what, err)
+	case err != nil:
+		return nil, fmt.Errorf("cannot open %s: %w", what, err)
 	}
 	return st, nil
 }

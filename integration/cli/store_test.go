@@ -30,6 +30,15 @@ func TestOnlyMigrateCreatesAFile(t *testing.T) {
 	sh.typed(0, "migrate").says(filepath.Join(sh.dir, "shop.db"))
 	sh.typed(0, "stats").says("No consumers")
 
+	t.Run("in the home folder", func(t *testing.T) {
+		home := newShell(t, "")
+		cmd := home.command("stats", "--store=~/shop.db")
+		cmd.Env = append(cmd.Env, "HOME="+sh.dir, "USERPROFILE="+sh.dir)
+		if out, err := cmd.CombinedOutput(); err != nil {
+			t.Errorf("%v: %s", err, out)
+		}
+	})
+
 	// Another application's database is left alone until the printed SQL is run on it.
 	other := filepath.Join(sh.dir, "other.db")
 	db, err := sql.Open("sqlite3", other)
@@ -72,7 +81,7 @@ func TestOnlyMigrateCreatesASchema(t *testing.T) {
 
 	c := conn.Config()
 	dsn := fmt.Sprintf("host='%s' port=%d user='%s' password='%s' dbname='%s'", c.Host, c.Port, c.User, c.Password, c.Database)
-	for _, form := range []string{dsn, " " + sh.store + "\n", "POSTGRESQL:" + strings.SplitN(sh.store, ":", 2)[1]} {
+	for _, form := range []string{dsn, "pool_max_conns=8 " + dsn, "TimeZone=UTC " + dsn, " " + sh.store + "\n", "POSTGRESQL:" + strings.SplitN(sh.store, ":", 2)[1]} {
 		sh.run(0, "stats", "--schema", "ops", "--store", form).says("No consumers")
 	}
 }
