@@ -186,7 +186,7 @@ func TestTypesThatLoseDataAreRefused(t *testing.T) {
 		refused(with[error]{}, "field F is the interface error", "a string"),
 		refused(in(map[string][]fmt.Stringer{}), "field F[][] is the interface fmt.Stringer"),
 		refused(in(struct{ error }{}), "field F.error is an embedded error"),
-		refused(in(Money{}), "field F is a msgtype.Money", "export its fields"),
+		refused(in(Money{cents: 5}), "field F is a msgtype.Money", "export its fields"),
 		refused(in([]Money{}), "field F[]"),
 		refused(in(ownTime{}), "field F is a msgtype.ownTime"),
 		refused(new(with[atomic.Int64]), "field F is a atomic.Int64"),
@@ -307,7 +307,7 @@ func TestOrdinaryMessagesArriveWhole(t *testing.T) {
 			A int       `json:"a,omitempty"`
 			B int64     `json:",string"`
 			C time.Time `json:",omitzero"`
-			D string    `json:"-,"`
+			D string    `json:"d-1,omitempty"`
 		}
 		twins struct{ ID, Id string } //nolint:revive // Names that differ only in case are the point.
 	)
