@@ -10,20 +10,23 @@ import (
 
 type admin struct{ *Store }
 
-const (
-	withdrawSQL = `DELETE FROM {schema}.processes WHERE process = $1::text`
-	announceSQL = `
-		INSERT INTO {schema}.processes (process, consumer, type, expires)
-		SELECT DISTINCT $1::text, consumer, type, {now} + $4::bigint * {us} FROM unnest($2::bigint[], $3::text[]) s(consumer, type)
-		ON CONFLICT (process, consumer, type) DO UPDATE SET expires = excluded.expires`
-)
+const withdrawSQL = `DELETE FROM {schema}.processes WHERE process = @process::text`
+
+const announceSQL = `
+	INSERT INTO {schema}.processes (process, consumer, type, expires)
+	SELECT DISTINCT @process::text, consumer, type, {now} + @duration::bigint * {us}
+	FROM unnest(@consumers::bigint[], @types::text[]) s(consumer, type)
+	ON CONFLICT (process, consumer, type) DO UPDATE SET expires = excluded.expires`
 
 func (s admin) Announce(ctx context.Context, req store.AnnounceRequest) error {
+	p := params{
+		"process": req.Process, "duration": micros(req.Duration),
+		"consumers": column(req.Serves, func(s store.Subscription) int64 { return hash(s.Consumer) }),
+		"types":     column(req.Serves, func(s store.Subscription) string { return s.Type }),
+	}
 	t := s.begin(relaxed)
-	t.add(withdrawSQL, req.Process)
-	t.add(announceSQL, req.Process,
-		column(req.Serves, func(s store.Subscription) int64 { return hash(s.Consumer) }),
-		column(req.Serves, func(s store.Subscription) string { return s.Type }), micros(req.Duration))
+	t.add(withdrawSQL, p)
+	t.add(announceSQL, p)
 	return t.commit(ctx, s.own, "announce")
 }
 
@@ -58,7 +61,7 @@ func (s admin) Consumers(ctx context.Context) (list []store.ConsumerStatus, err 
 	var processes []int64
 	t := s.begin(scanning)
 	dest := []any{&c.Name, &order, &c.Paused, &c.Pending, &c.Blocked, &c.Processing, &c.Failed, &c.Dead, &oldest, &types, &processes}
-	each(t.add(consumersSQL), dest, func() {
+	each(t.add(consumersSQL, nil), dest, func() {
 		c.Order, c.OldestDue, c.Types = store.Order(order), time.Duration(oldest)*time.Microsecond, nil
 		for i, name := range types {
 			c.Types = append(c.Types, store.TypeStatus{Name: name, Processes: int(processes[i])})
@@ -70,25 +73,23 @@ func (s admin) Consumers(ctx context.Context) (list []store.ConsumerStatus, err 
 }
 
 // findSQL repeats a message's payload only on the first of its rows.
-func findSQL(column string) string {
-	return `
+const findSQL = `
 	SELECT coalesce(m.seq, 0), m.id, m.type, coalesce(m.key, ''), m.encoding, m.published, m.nonce, m.cancelled, o.n,
 		CASE o.n WHEN 1 THEN m.headers END, CASE o.n WHEN 1 THEN m.payload END,
-		coalesce(o.consumer, ''), o.state, o.attempts, ` + epoch("o.due") + `, o.errors, o.errors_at
-	FROM (SELECT * FROM {schema}.messages WHERE ` + column + ` = $1::text ORDER BY seq DESC LIMIT $2::int) m,
+		coalesce(o.consumer, ''), o.state, o.attempts, (extract(epoch FROM o.due) * 1000000)::bigint, o.errors, o.errors_at
+	FROM (
+		(SELECT * FROM {schema}.messages WHERE id = @id::text LIMIT @limit::int)
+		UNION ALL
+		(SELECT * FROM {schema}.messages WHERE @id::text = '' AND key = @key::text ORDER BY seq DESC LIMIT @limit::int)
+	) m,
 	LATERAL (
 		SELECT consumer, state, attempts, due, errors, errors_at, row_number() OVER (ORDER BY consumer) AS n
 		FROM {schema}.overview o WHERE o.id = m.id
 	) o
 	ORDER BY m.seq DESC, m.id, o.n`
-}
 
 func (s admin) Find(ctx context.Context, req store.FindRequest) (list []store.MessageStatus, err error) {
 	t := s.begin(relaxed)
-	sql, value := findSQL("id"), req.ID
-	if req.ID == "" {
-		sql, value = findSQL("key"), req.Key
-	}
 	var m store.MessageStatus
 	var d store.DeliveryStatus
 	var encoding int16
@@ -101,7 +102,7 @@ func (s admin) Find(ctx context.Context, req store.FindRequest) (list []store.Me
 		&m.Seq, &m.Message.ID, &m.Message.Type, &m.Message.Key, &encoding, &published, &m.Message.Nonce, &m.Cancelled, &n,
 		&m.Message.Headers, &m.Message.Payload, &d.Consumer, &state, &d.Attempts, &due, &errs, &errsAt,
 	}
-	each(t.add(sql, value, req.Limit), dest, func() {
+	each(t.add(findSQL, params{"id": req.ID, "key": req.Key, "limit": req.Limit}), dest, func() {
 		if n == 1 {
 			m.Message.Encoding, m.Message.PublishedAt = uint8(encoding), time.UnixMicro(published)
 			list = append(list, m)
@@ -121,10 +122,10 @@ func (s admin) Find(ctx context.Context, req store.FindRequest) (list []store.Me
 	return list, err
 }
 
-var schedulesSQL = `
-	SELECT id, type, coalesce(key, ''), ` + epoch("at") + ` FROM {schema}.messages
-	WHERE seq IS NULL AND NOT cancelled AND (at, id) > ($1::timestamptz, $2::text) AND $3::text IN ('', type)
-	ORDER BY at, id LIMIT $4::int`
+const schedulesSQL = `
+	SELECT id, type, coalesce(key, ''), (extract(epoch FROM at) * 1000000)::bigint FROM {schema}.messages
+	WHERE seq IS NULL AND NOT cancelled AND (at, id) > (@after_at::timestamptz, @after_id::text) AND @type::text IN ('', type)
+	ORDER BY at, id LIMIT @limit::int`
 
 func (s admin) Schedules(ctx context.Context, req store.SchedulesRequest) (list []store.Schedule, err error) {
 	if req.AfterID == "" {
@@ -133,7 +134,8 @@ func (s admin) Schedules(ctx context.Context, req store.SchedulesRequest) (list 
 	var one store.Schedule
 	var at int64
 	t := s.begin(relaxed)
-	each(t.add(schedulesSQL, req.AfterAt.UTC(), req.AfterID, req.Type, req.Limit), []any{&one.ID, &one.Type, &one.Key, &at}, func() {
+	q := t.add(schedulesSQL, params{"after_at": req.AfterAt.UTC(), "after_id": req.AfterID, "type": req.Type, "limit": req.Limit})
+	each(q, []any{&one.ID, &one.Type, &one.Key, &at}, func() {
 		one.At = time.UnixMicro(at)
 		list = append(list, one)
 	})
@@ -143,58 +145,66 @@ func (s admin) Schedules(ctx context.Context, req store.SchedulesRequest) (list 
 
 const setPausedSQL = `
 	WITH changed AS (
-		UPDATE {schema}.consumers c SET paused = $3::boolean
-		WHERE id = $1::bigint AND name = $2::text AND EXISTS (SELECT FROM {schema}.subscriptions s WHERE s.consumer = c.id)
+		UPDATE {schema}.consumers c SET paused = @paused::boolean
+		WHERE id = @consumer::bigint AND name = @name::text AND EXISTS (SELECT FROM {schema}.subscriptions s WHERE s.consumer = c.id)
 		RETURNING 1
 	)
 	SELECT count(*) > 0 FROM changed`
 
 func (s admin) SetPaused(ctx context.Context, consumer string, paused bool) (known bool, err error) {
 	err = s.changeRoutes(ctx, "pause or resume", func(t *transaction) {
-		into(t.add(setPausedSQL, hash(consumer), consumer, paused), &known)
+		into(t.add(setPausedSQL, params{"consumer": hash(consumer), "name": consumer, "paused": paused}), &known)
 	})
 	return known, err
 }
 
-const (
-	endSubscriptionsSQL = `
-		WITH ended AS (DELETE FROM {schema}.subscriptions WHERE consumer = $1::bigint AND $2::text IN ('', type) RETURNING 1)
-		SELECT count(*) FROM ended`
-	unsubscribed = `NOT EXISTS (SELECT FROM {schema}.subscriptions WHERE consumer = $1::bigint)`
-	unpauseSQL   = `UPDATE {schema}.consumers SET paused = false WHERE id = $1::bigint AND paused AND ` + unsubscribed
+const endSubscriptionsSQL = `
+	WITH ended AS (DELETE FROM {schema}.subscriptions WHERE consumer = @consumer::bigint AND @type::text IN ('', type) RETURNING 1)
+	SELECT count(*) FROM ended`
 
-	orphans        = `FROM {schema}.deliveries WHERE consumer = $1::bigint AND $2::text IN ('', type)`
-	discardRunsSQL = `
-		WITH gone AS (
-			DELETE FROM {schema}.deliveries WHERE ctid = ANY (ARRAY(SELECT ctid ` + orphans + ` LIMIT 500 FOR UPDATE SKIP LOCKED))
-			RETURNING seq, mask, type, key
-		), touched AS (
-			INSERT INTO {schema}.touched_keys (consumer, keys)
-			SELECT $1::bigint, array_agg(key) FROM gone WHERE key IS NOT NULL HAVING count(*) > 0
-		), recorded AS (
-			INSERT INTO {schema}.history (seq, consumer, type, ending)
-			SELECT (seq & -64) + b, $1::bigint, type, 'discarded' FROM gone, generate_series(0, 63) b WHERE (mask >> b) & 1 = 1
-			ON CONFLICT (seq, consumer) DO UPDATE SET ending = excluded.ending
-			RETURNING 1
-		)
-		SELECT count(*) FROM recorded`
-	forgetKeysSQL  = `DELETE FROM {schema}.touched_keys WHERE consumer = $1::bigint AND ` + unsubscribed
-	orphansLeftSQL = `SELECT EXISTS (SELECT ` + orphans + `)`
-)
+const unpauseSQL = `
+	UPDATE {schema}.consumers SET paused = false
+	WHERE id = @consumer::bigint AND paused AND NOT EXISTS (SELECT FROM {schema}.subscriptions WHERE consumer = @consumer::bigint)`
+
+const discardRunsSQL = `
+	WITH gone AS (
+		DELETE FROM {schema}.deliveries WHERE ctid = ANY (ARRAY(
+			SELECT ctid FROM {schema}.deliveries WHERE consumer = @consumer::bigint AND @type::text IN ('', type)
+			LIMIT 500 FOR UPDATE SKIP LOCKED))
+		RETURNING seq, mask, since, type, key
+	), touched AS (
+		INSERT INTO {schema}.touched_keys (consumer, keys)
+		SELECT @consumer::bigint, array_agg(key) FROM gone WHERE key IS NOT NULL HAVING count(*) > 0
+	), finished AS (
+		INSERT INTO {schema}.finished (consumer, at, block, mask) SELECT @consumer::bigint, since, seq & -64, mask FROM gone
+		ON CONFLICT DO NOTHING
+	), recorded AS (
+		INSERT INTO {schema}.history (seq, consumer, type, ending)
+		SELECT (seq & -64) + b, @consumer::bigint, type, 'discarded' FROM gone, generate_series(0, 63) b WHERE (mask >> b) & 1 = 1
+		ON CONFLICT (seq, consumer) DO UPDATE SET ending = excluded.ending
+		RETURNING 1
+	)
+	SELECT count(*) FROM recorded`
+
+const forgetKeysSQL = `
+	DELETE FROM {schema}.touched_keys
+	WHERE consumer = @consumer::bigint AND NOT EXISTS (SELECT FROM {schema}.subscriptions WHERE consumer = @consumer::bigint)`
+
+const runsLeftSQL = `SELECT EXISTS (SELECT FROM {schema}.deliveries WHERE consumer = @consumer::bigint AND @type::text IN ('', type))`
 
 func (s admin) Unsubscribe(ctx context.Context, req store.UnsubscribeRequest) (res store.UnsubscribeResult, err error) {
-	id := hash(req.Consumer)
+	p := params{"consumer": hash(req.Consumer), "type": req.Type}
 	if err := s.changeRoutes(ctx, "unsubscribe", func(t *transaction) {
-		into(t.add(endSubscriptionsSQL, id, req.Type), &res.Ended)
-		t.add(unpauseSQL, id)
+		into(t.add(endSubscriptionsSQL, p), &res.Ended)
+		t.add(unpauseSQL, p)
 	}); err != nil {
 		return res, err
 	}
 	t := s.begin(scanning)
 	t.lockKeys(req.Consumer)
-	into(t.add(discardRunsSQL, id, req.Type), &res.Discarded)
-	t.add(forgetKeysSQL, id)
-	into(t.add(orphansLeftSQL, id, req.Type), &res.More)
+	into(t.add(discardRunsSQL, p), &res.Discarded)
+	t.add(forgetKeysSQL, p)
+	into(t.add(runsLeftSQL, p), &res.More)
 	err = t.commit(ctx, s.pool, "unsubscribe")
 	return res, err
 }

@@ -10,42 +10,55 @@ import (
 	"github.com/msgflux-go/msgflux/store"
 )
 
-// deadFilterSQL selects from history h by the parameters of filterArgs.
-const deadFilterSQL = `
-	h.ending = 'dead'
-	AND ($1::text = '' OR h.seq = (SELECT seq FROM {schema}.messages WHERE id = $1::text))
-	AND ($2::text = '' OR h.consumer = $3::bigint)
-	AND ($4::text = '' OR h.type = $4::text)
-	AND ($5::text = '' OR strpos(h.errors[1], $5::text) > 0)
-	AND h.errors_at[1] >= $6::bigint AND h.errors_at[1] < $7::bigint`
-
-func filterArgs(f store.DeadFilter, more ...any) []any {
+func filterParams(f store.DeadFilter, limit int) params {
 	bound := func(t time.Time, unset int64) int64 {
 		if t.IsZero() {
 			return unset
 		}
 		return t.Add(time.Microsecond - 1).UnixMicro()
 	}
-	return append([]any{
-		f.ID, f.Consumer, hash(f.Consumer), f.Type, f.ErrorContains, bound(f.Since, 0), bound(f.Until, math.MaxInt64),
-	}, more...)
+	return params{
+		"id": f.ID, "any_consumer": f.Consumer == "", "consumer": hash(f.Consumer), "type": f.Type, "error": f.ErrorContains,
+		"since": bound(f.Since, 0), "until": bound(f.Until, math.MaxInt64), "limit": limit,
+	}
 }
 
+// deadLettersSQL reads one page in the order of an index, so it sorts only that
+// page. Of the three ways to reach the dead letters, the filter leaves one open.
 const deadLettersSQL = `
 	SELECT h.seq, c.name, m.id, h.type, coalesce(m.key, ''), h.attempts, h.errors[1], h.errors_at[1]
 	FROM (
-		SELECT * FROM {schema}.history h WHERE ` + deadFilterSQL + ` AND (h.seq, h.consumer) > ($8::bigint, $9::bigint)
-		ORDER BY h.seq, h.consumer LIMIT $10::int
-	) h
-	JOIN {schema}.consumers c ON c.id = h.consumer,
+		SELECT * FROM (
+			(SELECT * FROM {schema}.history
+			WHERE @id::text <> '' AND seq = (SELECT seq FROM {schema}.messages WHERE id = @id::text) AND ending = 'dead'
+				AND (@any_consumer::boolean OR consumer = @consumer::bigint)
+			ORDER BY consumer OFFSET 0)
+			UNION ALL
+			(SELECT * FROM {schema}.history
+			WHERE @id::text = '' AND @any_consumer::boolean AND ending = 'dead' AND seq >= @after_seq::bigint
+			ORDER BY seq, consumer OFFSET 0)
+			UNION ALL
+			(SELECT * FROM {schema}.history
+			WHERE @id::text = '' AND NOT @any_consumer::boolean AND ending || '' = 'dead'
+				AND consumer = @consumer::bigint AND seq >= @after_seq::bigint
+			ORDER BY seq OFFSET 0)
+		) h
+		WHERE (h.seq, h.consumer) > (@after_seq::bigint, @after_consumer::bigint) AND @type::text IN ('', h.type)
+			AND (@error::text = '' OR strpos(h.errors[1], @error::text) > 0)
+			AND h.errors_at[1] >= @since::bigint AND h.errors_at[1] < @until::bigint
+		LIMIT @limit::int
+	) h,
+	LATERAL (SELECT name FROM {schema}.consumers c WHERE c.id = h.consumer LIMIT 1) c,
 	LATERAL (SELECT id, key FROM {schema}.messages m WHERE m.seq = h.seq LIMIT 1) m
 	ORDER BY h.seq, h.consumer`
 
 func (s admin) DeadLetters(ctx context.Context, req store.DeadLettersRequest) (list []store.DeadLetter, err error) {
 	var d store.DeadLetter
 	var at int64
-	t := s.begin(scanning)
-	q := t.add(deadLettersSQL, filterArgs(req.Filter, req.After.Seq, hash(req.After.Consumer), req.Limit)...)
+	p := filterParams(req.Filter, req.Limit)
+	p["after_seq"], p["after_consumer"] = req.After.Seq, hash(req.After.Consumer)
+	t := s.begin(relaxed)
+	q := t.add(deadLettersSQL, p)
 	each(q, []any{&d.Ref.Seq, &d.Ref.Consumer, &d.ID, &d.Type, &d.Key, &d.Attempts, &d.Failure.Error, &at}, func() {
 		d.Failure.At = time.UnixMicro(at)
 		list = append(list, d)
@@ -58,16 +71,21 @@ const deadGroupsSQL = `
 	SELECT c.name, g.type, g.error, g.n, g.first, g.last
 	FROM (
 		SELECT h.consumer, h.type, h.errors[1] AS error, count(*) AS n, min(h.errors_at[1]) AS first, max(h.errors_at[1]) AS last
-		FROM {schema}.history h WHERE ` + deadFilterSQL + ` GROUP BY 1, 2, 3
+		FROM {schema}.history h
+		WHERE h.ending = 'dead' AND (@id::text = '' OR h.seq = (SELECT seq FROM {schema}.messages WHERE id = @id::text))
+			AND (@any_consumer::boolean OR h.consumer = @consumer::bigint) AND @type::text IN ('', h.type)
+			AND (@error::text = '' OR strpos(h.errors[1], @error::text) > 0)
+			AND h.errors_at[1] >= @since::bigint AND h.errors_at[1] < @until::bigint
+		GROUP BY 1, 2, 3
 	) g
 	JOIN {schema}.consumers c ON c.id = g.consumer
-	ORDER BY g.n DESC, c.name, g.type, g.error LIMIT $8::int`
+	ORDER BY g.n DESC, c.name, g.type, g.error LIMIT @limit::int`
 
 func (s admin) DeadGroups(ctx context.Context, req store.DeadGroupsRequest) (list []store.DeadGroup, err error) {
 	var g store.DeadGroup
 	var first, last int64
 	t := s.begin(scanning)
-	each(t.add(deadGroupsSQL, filterArgs(req.Filter, req.Limit)...), []any{&g.Consumer, &g.Type, &g.Error, &g.Count, &first, &last}, func() {
+	each(t.add(deadGroupsSQL, filterParams(req.Filter, req.Limit)), []any{&g.Consumer, &g.Type, &g.Error, &g.Count, &first, &last}, func() {
 		g.First, g.Last = time.UnixMicro(first), time.UnixMicro(last)
 		list = append(list, g)
 	})
@@ -75,33 +93,49 @@ func (s admin) DeadGroups(ctx context.Context, req store.DeadGroupsRequest) (lis
 	return list, err
 }
 
-// takeDeadSQL starts a statement that has removed consumer $1's dead letters $2.
-const takeDeadSQL = `
+// replaySQL makes dead letters due again. One that held its key in its turn is still
+// first in line. Any other that has a key has to find its place in the line.
+const replaySQL = `
 	WITH gone AS (
 		DELETE FROM {schema}.deliveries
-		WHERE seq = ANY ($2::bigint[]) AND consumer = $1::bigint AND state IN ({dead_holding}, {dead})
+		WHERE seq = ANY (@seqs::bigint[]) AND consumer + 0 = @consumer::bigint AND state IN ({dead_holding}, {dead})
 		RETURNING *
-	), `
-
-const takenDead = `seq = ANY (ARRAY(SELECT seq FROM gone)) AND consumer = $1::bigint`
-
-// A dead letter that did not hold its key has to join its line again.
-const replaySQL = takeDeadSQL + `revived AS (
+	), revived AS (
 		INSERT INTO {schema}.deliveries (seq, mask, consumer, due, since, size, type, state, key)
-		SELECT seq, mask, consumer, {now}, {now}, size, type,
-			CASE WHEN state = {dead} AND key IS NOT NULL THEN {arrived} ELSE {waiting} END,
+		SELECT seq, mask, consumer, {now}, since, size, type,
+			CASE WHEN state = {dead_holding} AND out_of_turn THEN {queued}
+				WHEN state = {dead_holding} THEN {waiting}
+				WHEN key IS NOT NULL THEN {arrived}
+				WHEN (SELECT key_order <> {unordered} FROM {schema}.consumers WHERE id = @consumer::bigint)
+					AND (SELECT m.key IS NOT NULL FROM {schema}.messages m WHERE m.seq = gone.seq) THEN {arrived}
+				ELSE {waiting} END,
 			CASE WHEN state = {dead_holding} THEN key END
 		FROM gone
+		RETURNING seq, state, key
+	), touched AS (
+		INSERT INTO {schema}.touched_keys (consumer, keys)
+		SELECT @consumer::bigint, array_agg(key) FROM revived WHERE state = {queued} HAVING count(*) > 0
+	), rewound AS (
+		INSERT INTO {schema}.rewinds (consumer, at, seq)
+		SELECT @consumer::bigint, {now}, min(seq) FROM revived WHERE state = {arrived} HAVING count(*) > 0
 	), recorded AS (
-		UPDATE {schema}.history SET ending = NULL, failures = 0 WHERE ` + takenDead + `
+		UPDATE {schema}.history SET ending = NULL, failures = 0 WHERE seq = ANY (ARRAY(SELECT seq FROM gone)) AND consumer = @consumer::bigint
 	)
 	SELECT count(*) FROM gone`
 
-const discardSQL = takeDeadSQL + `touched AS (
+const discardSQL = `
+	WITH gone AS (
+		DELETE FROM {schema}.deliveries
+		WHERE seq = ANY (@seqs::bigint[]) AND consumer + 0 = @consumer::bigint AND state IN ({dead_holding}, {dead})
+		RETURNING *
+	), touched AS (
 		INSERT INTO {schema}.touched_keys (consumer, keys)
-		SELECT $1::bigint, array_agg(key) FROM gone WHERE key IS NOT NULL HAVING count(*) > 0
+		SELECT @consumer::bigint, array_agg(key) FROM gone WHERE key IS NOT NULL HAVING count(*) > 0
+	), finished AS (
+		INSERT INTO {schema}.finished (consumer, at, block, mask) SELECT consumer, since, seq & -64, mask FROM gone
+		ON CONFLICT DO NOTHING
 	), recorded AS (
-		UPDATE {schema}.history SET ending = 'discarded' WHERE ` + takenDead + `
+		UPDATE {schema}.history SET ending = 'discarded' WHERE seq = ANY (ARRAY(SELECT seq FROM gone)) AND consumer = @consumer::bigint
 	)
 	SELECT count(*) FROM gone`
 
@@ -113,7 +147,7 @@ func (s admin) Discard(ctx context.Context, refs []store.DeliveryRef) (int, erro
 	return s.endDead(ctx, "discard dead letters", discardSQL, refs)
 }
 
-func (s admin) endDead(ctx context.Context, doing, sql string, refs []store.DeliveryRef) (total int, err error) {
+func (s admin) endDead(ctx context.Context, doing, template string, refs []store.DeliveryRef) (total int, err error) {
 	seqs := map[string][]int64{}
 	for _, ref := range refs {
 		seqs[ref.Consumer] = append(seqs[ref.Consumer], ref.Seq)
@@ -122,9 +156,9 @@ func (s admin) endDead(ctx context.Context, doing, sql string, refs []store.Deli
 	t := s.begin(durable)
 	for _, consumer := range slices.Sorted(maps.Keys(seqs)) {
 		t.lockKeys(consumer)
-		each(t.add(sql, hash(consumer), seqs[consumer]), []any{&n}, func() { total += n })
+		each(t.add(template, params{"consumer": hash(consumer), "seqs": seqs[consumer]}), []any{&n}, func() { total += n })
 	}
-	if err := t.commit(ctx, s.pool, doing); err != nil {
+	if err := t.confirm(ctx, s.pool, doing); err != nil {
 		return 0, err
 	}
 	return total, nil

@@ -1,11 +1,10 @@
 package pgstore
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"strings"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -13,31 +12,49 @@ import (
 	"github.com/msgflux-go/msgflux/store"
 )
 
-// claimSQL leases one consumer's runs. The recursion locks one run after another
-// until the limit is reached, so it locks none that it does not take; a LIMIT
-// could count only rows, not the deliveries in them. The last run may be split,
-// and then its leased part is a new row.
-var claimSQL = `
-	WITH RECURSIVE walk AS (
-		SELECT $7::timestamptz AS due, 0::bigint AS seq, 0::bigint AS id, NULL::{schema}.deliveries AS run,
+// claimSQL leases one consumer's runs.
+//
+// heads has the earliest due run of each wanted type. Other types are never read.
+// walk then locks one run after another until a limit is reached; a LIMIT could
+// count only rows, and not the deliveries in them. The last run may be split, and
+// then its leased part is a new row.
+//
+// There is a row for each leased run, or one row with an empty mask if there is
+// none. Every row also has the due time of the earliest head, for the cursor.
+const claimSQL = `
+	WITH RECURSIVE start AS MATERIALIZED (
+		SELECT least(@from_due::timestamptz, min(due)) AS due FROM {schema}.rewinds
+		WHERE consumer = @consumer::bigint AND at >= @rewinds_from::timestamptz
+	), heads AS MATERIALIZED (
+		SELECT wanted.type, head.due FROM unnest(@types::text[]) wanted(type), LATERAL (
+			SELECT due FROM {schema}.deliveries d
+			WHERE d.consumer = @consumer::bigint AND d.type = wanted.type AND d.state + 0 <= {leased}
+				AND d.due BETWEEN (SELECT due FROM start) AND {now}
+			ORDER BY d.due LIMIT 1
+		) head
+	), walk AS (
+		SELECT (SELECT min(due) FROM heads) AS due, 0::bigint AS seq, 0::bigint AS id, NULL::{schema}.deliveries AS run,
 			0::bigint AS places, 0::bigint AS total, 0::bigint AS bytes
-		WHERE NOT EXISTS (SELECT FROM {schema}.consumers WHERE id = $1::bigint AND paused)
+		WHERE NOT EXISTS (SELECT FROM {schema}.consumers WHERE id = @consumer::bigint AND (paused OR lining_from IS NOT NULL))
 		UNION ALL
 		SELECT (d).due, (d).seq, (d).id, d, n.places, w.total + n.places, w.bytes + n.places * (d).size
 		FROM walk w,
 			LATERAL (
-				SELECT d FROM {schema}.deliveries d
-				WHERE d.consumer = $1::bigint AND d.state <= {leased}
-					AND (d.due, d.seq, d.id) > (w.due, w.seq, w.id) AND d.due <= {now}
-					AND d.type = ANY ($2::text[]) AND ($8::boolean OR d.key IS NULL)
-				ORDER BY d.due, d.seq, d.id LIMIT 1
-				FOR UPDATE SKIP LOCKED
+				SELECT d FROM heads, LATERAL (
+					SELECT d FROM {schema}.deliveries d
+					WHERE d.consumer = @consumer::bigint AND d.type = heads.type AND d.state + 0 <= {leased}
+						AND (d.due, d.seq, d.id) > (w.due, w.seq, w.id) AND d.due <= {now}
+						AND (@with_keys::boolean OR d.key IS NULL)
+					ORDER BY d.due, d.seq, d.id LIMIT 1
+					FOR UPDATE SKIP LOCKED
+				) next_of_type
+				ORDER BY (d).due, (d).seq, (d).id LIMIT 1
 			) next,
 			LATERAL (
-				SELECT least(bit_count((d).mask::bit(64)), $3::bigint - w.total,
-					($4::bigint - w.bytes - 1) / greatest((d).size, 1) + 1) AS places
+				SELECT least(bit_count((d).mask::bit(64)), @limit::bigint - w.total,
+					(@max_bytes::bigint - w.bytes - 1) / greatest((d).size, 1) + 1) AS places
 			) n
-		WHERE w.total < $3::bigint AND w.bytes < $4::bigint
+		WHERE w.total < @limit::bigint AND w.bytes < @max_bytes::bigint
 	), picked AS MATERIALIZED (
 		SELECT (run).*, total, bytes, (run).lapses + ((run).state = {leased})::int AS new_lapses,
 			CASE WHEN places = bit_count((run).mask::bit(64)) THEN (run).mask ELSE (
@@ -48,63 +65,71 @@ var claimSQL = `
 		FROM walk WHERE places > 0
 	), whole AS (
 		UPDATE {schema}.deliveries d
-		SET state = {leased}, token = $5::bigint, due = {now} + $6::bigint * {us}, lapses = p.new_lapses
-		FROM picked p WHERE p.taken = p.mask AND ` + sameRun + `
+		SET state = {leased}, token = @token::bigint, due = {now} + @duration::bigint * {us}, lapses = p.new_lapses
+		FROM picked p WHERE p.taken = p.mask AND d.seq = p.seq AND d.id = p.id
 	), remainder AS (
 		UPDATE {schema}.deliveries d SET mask = p.mask & ~p.taken
-		FROM picked p WHERE p.taken <> p.mask AND ` + sameRun + `
+		FROM picked p WHERE p.taken <> p.mask AND d.seq = p.seq AND d.id = p.id
 	), part AS (
 		INSERT INTO {schema}.deliveries (seq, mask, consumer, token, due, since, size, lapses, state, type)
-		SELECT seq, taken, consumer, $5::bigint, {now} + $6::bigint * {us}, since, size, new_lapses, {leased}, type
+		SELECT seq, taken, consumer, @token::bigint, {now} + @duration::bigint * {us}, since, size, new_lapses, {leased}, type
 		FROM picked WHERE taken <> mask
 	)
-	SELECT seq, taken, new_lapses, type, ` + epoch("due") + `, total, bytes FROM picked`
+	SELECT (extract(epoch FROM first.due) * 1000000)::bigint,
+		coalesce(seq, 0), coalesce(taken, 0), coalesce(new_lapses, 0), coalesce(type, ''), key IS NOT NULL, out_of_turn IS TRUE,
+		coalesce((extract(epoch FROM picked.due) * 1000000)::bigint, 0), coalesce(total, 0), coalesce(bytes, 0)
+	FROM (SELECT min(due) AS due FROM heads) first LEFT JOIN picked ON true`
 
-// sameRun joins deliveries d to a row p that names a run.
-const sameRun = `d.seq BETWEEN p.seq AND p.seq AND d.id BETWEEN p.id AND p.id`
+const behindClaimsSQL = `
+	SELECT (
+		SELECT min(head.due) FROM unnest(@types::text[]) wanted(type), LATERAL (
+			SELECT due FROM {schema}.deliveries d
+			WHERE d.consumer = @consumer::bigint AND d.type = wanted.type AND d.state + 0 <= {leased} AND d.due < @from_due::timestamptz
+			ORDER BY d.due LIMIT 1
+		) head
+	) IS NOT NULL OR (
+		SELECT seq FROM {schema}.deliveries
+		WHERE consumer = @consumer::bigint AND state = {arrived} AND seq + 0 < @from_seq::bigint ORDER BY consumer, seq LIMIT 1
+	) IS NOT NULL OR (
+		SELECT id FROM {schema}.touched_keys WHERE consumer = @consumer::bigint AND id < @from_touch::bigint ORDER BY id LIMIT 1
+	) IS NOT NULL`
 
-// A cursor lets the claims of a backlog skip the dead index entries that an old
-// snapshot keeps vacuum from removing. A run can appear behind it, so it is
-// dropped whenever a claim comes up short, and at least once a second.
-const (
-	cursorFrom = 128 // deliveries in one claim
-	cursorLife = time.Second
-)
-
-// claimant is what a store remembers between one consumer's claims.
+// claimant is what a store remembers between the claims for one consumer and set of types.
 type claimant struct {
-	mu     sync.Mutex
-	cursor time.Time
-	swept  time.Time // when a claim last went without the cursor
-	keyed  bool      // it has been seen to have lines of keys
+	cursor   cursor
+	hasLines atomic.Bool // the consumer has been seen to have lines of keys
 }
 
 // claim is one consumer's part of a call.
 type claim struct {
 	store.Want
 	*claimant
-	id           int64
-	from         time.Time
+	id int64
+
+	// The rest is set anew by each try.
+	search       search
 	withKeys     bool
-	keysWaiting  bool // its lines have changes that this claim did not reach
+	found        found
+	lines        lines
 	runs         []claimedRun
 	total, bytes int
 }
 
 type claimedRun struct {
-	seq, mask, due int64
-	lapses         int
-	typ            string
+	seq, mask, due    int64
+	lapses            int
+	typ               string
+	inLine, outOfTurn bool
 }
 
 // Claim implements [store.Store]. Leasing and fetching are two transactions, so
 // that no lock is held while a slow client reads payloads. They share a
 // connection, so that what is leased does not then wait for a busy pool.
 func (s *Store) Claim(ctx context.Context, req store.ClaimRequest) (res store.ClaimResult, err error) {
-	claims := make([]*claim, len(req.Wants))
-	for i, want := range req.Wants {
-		claims[i] = s.newClaim(want)
-	}
+	claims := column(req.Wants, func(want store.Want) *claim {
+		known, _ := s.claimants.LoadOrStore(want.Consumer+"\x00"+strings.Join(want.Types, "\x00"), new(claimant))
+		return &claim{Want: want, claimant: known.(*claimant), id: hash(want.Consumer)}
+	})
 	// Locks on keys are taken in one order by everybody.
 	slices.SortFunc(claims, func(a, b *claim) int { return strings.Compare(a.Consumer, b.Consumer) })
 
@@ -113,17 +138,21 @@ func (s *Store) Claim(ctx context.Context, req store.ClaimRequest) (res store.Cl
 			if err := s.lease(ctx, conn, req, todo); err != nil {
 				return err
 			}
-			// A consumer that turns out to have keys need not wait for the next call.
-			todo = slices.DeleteFunc(slices.Clone(todo), func(c *claim) bool {
-				more := c.conclude()
-				if c.keysWaiting && !c.withKeys && c.total == 0 {
-					*c = *s.newClaim(c.Want)
-					return false
-				} else if more {
+			var again []*claim
+			for _, c := range todo {
+				if c.lines.lining {
+					if err := s.lineUpBacklog(ctx, conn, c.Consumer); err != nil {
+						return err
+					}
+				}
+				// A consumer that turns out to have keys need not wait for the next call.
+				if c.conclude() {
+					again = append(again, c)
+				} else if c.mayHaveMore(s.writers.current()) {
 					res.More = append(res.More, c.Consumer)
 				}
-				return true
-			})
+			}
+			todo = again
 		}
 		return s.fetch(ctx, conn, req.Token, claims, &res)
 	})
@@ -131,11 +160,70 @@ func (s *Store) Claim(ctx context.Context, req store.ClaimRequest) (res store.Cl
 		s.giveBack(ctx, req.Token, claims)
 		return store.ClaimResult{}, wrap("claim", err)
 	}
+	for _, c := range claims {
+		s.checkBehind(c.search, behindClaimsSQL, params{"consumer": c.id, "types": c.Types})
+	}
 	return res, nil
 }
 
+func (s *Store) lease(ctx context.Context, conn *pgxpool.Conn, req store.ClaimRequest, claims []*claim) error {
+	m, horizon := relaxed, s.writers.current()
+	for _, c := range claims {
+		c.search, c.withKeys = c.cursor.search(horizon), c.hasLines.Load()
+		if c.withKeys {
+			// Flushing a claim also flushes the completions before it, so that a crash
+			// cannot bring a message back after the next of its key has run.
+			m = durable
+		}
+	}
+	t := s.begin(m)
+	defer s.writers.look(t)()
+	for _, c := range claims {
+		p := c.search.start.addTo(params{
+			"consumer": c.id, "types": c.Types, "limit": c.Limit, "max_bytes": c.MaxBytes, "with_keys": c.withKeys,
+			"token": req.Token, "duration": micros(req.Duration),
+		})
+		if c.withKeys {
+			t.moveLines(c.Consumer, p)
+		}
+		var r claimedRun
+		var total, bytes int
+		dest := []any{&c.found.due, &r.seq, &r.mask, &r.lapses, &r.typ, &r.inLine, &r.outOfTurn, &r.due, &total, &bytes}
+		each(t.add(claimSQL, p), dest, func() {
+			if r.mask != 0 {
+				c.runs, c.total, c.bytes = append(c.runs, r), max(c.total, total), max(c.bytes, bytes)
+			}
+		})
+		into(t.add(linesSQL, p), &c.found.seq, &c.found.touch, &c.lines.unmoved, &c.lines.ordered, &c.lines.lining)
+	}
+	return t.commitOn(ctx, conn)
+}
+
+// conclude updates what is remembered, and reports whether to try again at once.
+func (c *claim) conclude() (again bool) {
+	c.search.finish(c.found)
+	if !c.linesHaveWork() {
+		return false
+	}
+	c.hasLines.Store(true)
+	return !c.withKeys && c.total == 0
+}
+
+func (c *claim) linesHaveWork() bool {
+	return c.found.seq != nil || c.found.touch != nil || c.lines.unmoved || c.lines.lining
+}
+
+func (c *claim) mayHaveMore(now horizon) bool {
+	return c.total >= c.Limit || c.bytes >= c.MaxBytes || c.linesHaveWork() || now.resets != c.search.next.resets
+}
+
 const giveBackSQL = `
-	UPDATE {schema}.deliveries SET state = {waiting}, token = NULL, due = {now} WHERE seq = ANY ($1::bigint[]) AND token = $2::bigint`
+	WITH freed AS (
+		UPDATE {schema}.deliveries SET state = {waiting}, token = NULL, due = since
+		WHERE seq = ANY (@seqs::bigint[]) AND token = @token::bigint AND out_of_turn IS NULL
+		RETURNING consumer, due
+	)
+	INSERT INTO {schema}.rewinds (consumer, at, due) SELECT consumer, {now}, min(due) FROM freed GROUP BY consumer`
 
 // giveBack frees runs that were leased and could not be read. If it fails, they lapse.
 func (s *Store) giveBack(ctx context.Context, token int64, claims []*claim) {
@@ -150,55 +238,6 @@ func (s *Store) giveBack(ctx context.Context, token int64, claims []*claim) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 100*time.Millisecond)
 	defer cancel()
 	t := s.begin(relaxed)
-	t.add(giveBackSQL, seqs, token)
+	t.add(giveBackSQL, params{"seqs": seqs, "token": token})
 	_ = t.commit(ctx, s.own, "give back a claim")
-}
-
-func (s *Store) newClaim(want store.Want) *claim {
-	state, _ := s.claimants.LoadOrStore(want.Consumer, new(claimant))
-	c := &claim{Want: want, claimant: state.(*claimant), id: hash(want.Consumer)}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.withKeys = c.keyed; !c.keyed && time.Since(c.swept) < cursorLife {
-		c.from = c.cursor
-	}
-	if c.from.IsZero() {
-		c.swept = time.Now()
-	}
-	return c
-}
-
-func (s *Store) lease(ctx context.Context, conn *pgxpool.Conn, req store.ClaimRequest, claims []*claim) error {
-	// Flushing a claim also flushes the completions before it, so that a crash
-	// cannot bring a message back after the next of its key has run.
-	m := relaxed
-	if slices.ContainsFunc(claims, func(c *claim) bool { return c.withKeys }) {
-		m = durable
-	}
-	t := s.begin(m)
-	for _, c := range claims {
-		if c.withKeys {
-			t.moveLines(c.Consumer)
-		}
-		var r claimedRun
-		var total, bytes int
-		q := t.add(claimSQL, c.id, c.Types, c.Limit, c.MaxBytes, req.Token, micros(req.Duration), c.from, c.withKeys)
-		each(q, []any{&r.seq, &r.mask, &r.lapses, &r.typ, &r.due, &total, &bytes}, func() {
-			c.runs, c.total, c.bytes = append(c.runs, r), max(c.total, total), max(c.bytes, bytes)
-		})
-		into(t.add(keysWaitingSQL, c.id, c.withKeys), &c.keysWaiting)
-	}
-	return t.commitOn(ctx, conn)
-}
-
-// conclude updates what is remembered, and reports whether there may be more.
-func (c *claim) conclude() (more bool) {
-	full := c.total >= c.Limit || c.bytes >= c.MaxBytes
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.keyed = c.keyed || c.keysWaiting
-	if c.cursor = (time.Time{}); full && c.total >= cursorFrom {
-		c.cursor = time.UnixMicro(slices.MaxFunc(c.runs, func(a, b claimedRun) int { return cmp.Compare(a.due, b.due) }).due)
-	}
-	return full || c.keysWaiting || !c.from.IsZero()
 }

@@ -16,15 +16,16 @@ type mode string
 
 const (
 	common = `SELECT set_config('statement_timeout', '0', true), set_config('lock_timeout', '0', true),
-		set_config('bytea_output', 'hex', true), set_config('jit', 'off', true), ` + tagTransaction
+		set_config('bytea_output', 'hex', true), set_config('jit', 'off', true),
+		set_config('max_parallel_workers_per_gather', '0', true), ` + tagTransaction
 
 	// A queue's tables swing between empty and huge, and a plan that was cached
-	// while they were empty would scan them. With these settings, and with joins
-	// written as ranges (BETWEEN x AND x), which can be neither hashed nor merged,
-	// an index probe for each row is the only plan there is.
+	// while they were empty would scan them. These settings leave the planner only
+	// nested loops over indexes, with nothing kept from one row to the next.
 	pinned = `, set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true),
-		set_config('enable_indexscan', 'on', true), set_config('enable_nestloop', 'on', true),
-		set_config('plan_cache_mode', 'force_generic_plan', true)`
+		set_config('enable_hashjoin', 'off', true), set_config('enable_mergejoin', 'off', true),
+		set_config('enable_material', 'off', true), set_config('enable_indexscan', 'on', true),
+		set_config('enable_nestloop', 'on', true), set_config('plan_cache_mode', 'force_generic_plan', true)`
 
 	// flushCommit keeps a stricter setting, such as remote_apply.
 	flushCommit = `set_config('synchronous_commit',
@@ -34,9 +35,9 @@ const (
 	durable mode = common + pinned + ", " + flushCommit
 	// relaxed is for reads, and for writes whose loss only repeats a delivery.
 	relaxed mode = common + pinned + `, set_config('synchronous_commit', 'off', true)`
-	// scanning is for work that goes over whole tables.
+	// scanning is for an operator's requests that go over whole tables.
 	scanning mode = common + `, set_config('plan_cache_mode', 'force_custom_plan', true),
-		set_config('max_parallel_workers_per_gather', '0', true), set_config('work_mem', '32MB', true), ` + flushCommit
+		set_config('work_mem', '32MB', true), ` + flushCommit
 )
 
 // transaction gathers statements for one round trip.
@@ -53,13 +54,16 @@ func (s *Store) begin(m mode) *transaction {
 }
 
 // add queues a statement. Its rows can be had through the result's callbacks.
-func (t *transaction) add(template string, args ...any) *pgx.QueuedQuery {
-	return t.batch.Queue(t.store.schema.sql(template), args...)
+func (t *transaction) add(template string, p params) *pgx.QueuedQuery {
+	sql, args := t.store.schema.bind(template, p)
+	return t.batch.Queue(sql, args...)
 }
+
+const lockSQL = `SELECT pg_advisory_xact_lock(@lock::bigint)`
 
 // lock queues taking one of the schema's advisory locks until the commit.
 func (t *transaction) lock(purpose string) {
-	t.add(`SELECT pg_advisory_xact_lock($1::bigint)`, t.store.schema.lockID(purpose))
+	t.add(lockSQL, params{"lock": t.store.schema.lockID(purpose)})
 }
 
 func (t *transaction) commit(ctx context.Context, pool *pgxpool.Pool, doing string) error {
@@ -69,6 +73,27 @@ func (t *transaction) commit(ctx context.Context, pool *pgxpool.Pool, doing stri
 func (t *transaction) commitOn(ctx context.Context, conn *pgxpool.Conn) error {
 	t.batch.Queue("COMMIT")
 	return conn.SendBatch(ctx, &t.batch).Close()
+}
+
+// These two write a row and remove it again, if the transaction has written nothing.
+// A transaction gets its id at its first write.
+const (
+	writeSomethingSQL = `
+		INSERT INTO {schema}.tx_marks (id, xid, at)
+		SELECT -pg_current_xact_id()::text::bigint, pg_current_xact_id(), {now}
+		WHERE (SELECT pg_current_xact_id_if_assigned() IS NULL)`
+	undoSomethingSQL = `DELETE FROM {schema}.tx_marks WHERE id = (SELECT -pg_current_xact_id()::text::bigint)`
+)
+
+// confirm is commit for a call that may find its work already done. That work may
+// be an earlier try's, which committed on this server and timed out while waiting
+// for a synchronous standby. A commit that wrote nothing waits for no standby, so
+// confirm makes sure that something is written. The standby then has all earlier
+// commits too.
+func (t *transaction) confirm(ctx context.Context, pool *pgxpool.Pool, doing string) error {
+	t.add(writeSomethingSQL, nil)
+	t.add(undoSomethingSQL, nil)
+	return t.commit(ctx, pool, doing)
 }
 
 // each calls fn after scanning each of a statement's rows into dest.

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"maps"
-	"math/bits"
 	"slices"
 	"time"
 
@@ -13,14 +12,16 @@ import (
 	"github.com/msgflux-go/msgflux/store"
 )
 
-// Both statements take ranges of message numbers, one for each block.
+// Both statements take ranges of message numbers, one for each block. OFFSET 0 makes
+// the planner probe the index once for each range.
 const (
 	fetchSQL = `
 		SELECT m.seq, m.published, m.nonce, m.encoding, m.id, coalesce(m.key, ''), m.headers, m.payload
-		FROM unnest($1::bigint[], $2::bigint[], $3::bigint[]) r(low, high, mask)
-		JOIN {schema}.messages m ON m.seq BETWEEN r.low AND r.high AND (r.mask >> (m.seq & 63)::int) & 1 = 1`
+		FROM unnest(@lows::bigint[], @highs::bigint[], @masks::bigint[]) r(low, high, mask), LATERAL (
+			SELECT * FROM {schema}.messages m WHERE m.seq BETWEEN r.low AND r.high AND (r.mask >> (m.seq & 63)::int) & 1 = 1 OFFSET 0
+		) m`
 	pastsSQL = `
-		SELECT p.* FROM unnest($1::bigint[], $2::bigint[]) r(low, high), LATERAL (
+		SELECT p.* FROM unnest(@lows::bigint[], @highs::bigint[]) r(low, high), LATERAL (
 			SELECT seq, consumer, attempts, failures, false FROM {schema}.history WHERE seq BETWEEN r.low AND r.high
 			UNION ALL
 			SELECT seq, consumer, attempts, 0, true FROM {schema}.tx_completions WHERE seq BETWEEN r.low AND r.high
@@ -54,29 +55,43 @@ func (s *Store) fetch(ctx context.Context, conn *pgxpool.Conn, token int64, clai
 	}
 
 	res.Deliveries = make([]store.Delivery, 0, total)
-	var finished []store.Outcome
+	var withheld []store.Outcome
 	for _, c := range claims {
-		before := len(finished)
+		before := len(withheld)
+		var missed []int64 // these have keys, and are in no line
 		for _, e := range c.inOrder() {
 			lease := store.Lease{Consumer: c.Consumer, Seq: e.seq, Token: token}
 			p := pasts[deliveryKey{e.seq, c.id}]
+			p.counts.Lapses = e.run.lapses
 			i, found := slices.BinarySearchFunc(msgs, e.seq, func(m fetched, seq int64) int { return cmp.Compare(m.seq, seq) })
-			if p.completed || !found {
+			switch {
+			case p.completed || !found:
 				// Its handler committed the completion, and died before the run was told.
-				finished = append(finished, store.Outcome{Lease: lease, Action: store.Complete})
-				continue
+				withheld = append(withheld, store.Outcome{Lease: lease, Action: store.Complete})
+			case c.lines.ordered && !e.run.inLine && msgs[i].Key != "":
+				missed = append(missed, e.seq)
+				fallthrough
+			case e.run.outOfTurn:
+				// It must take its place in its key's line first.
+				withheld = append(withheld, store.Outcome{Lease: lease, Action: store.Release, Counts: p.counts})
+			default:
+				msg := msgs[i].Message
+				msg.Type = e.run.typ
+				res.Deliveries = append(res.Deliveries, store.Delivery{Lease: lease, Message: msg, Counts: p.counts})
 			}
-			msg := msgs[i].Message
-			msg.Type, p.counts.Lapses = e.run.typ, e.run.lapses
-			res.Deliveries = append(res.Deliveries, store.Delivery{Lease: lease, Message: msg, Counts: p.counts})
 		}
-		if len(finished) > before && !slices.Contains(res.More, c.Consumer) {
+		if len(missed) > 0 {
+			if err := s.lineUpAgain(ctx, conn, c.Consumer, slices.Min(missed)); err != nil {
+				return err
+			}
+		}
+		if len(withheld) > before && !slices.Contains(res.More, c.Consumer) {
 			res.More = append(res.More, c.Consumer)
 		}
 	}
-	if len(finished) > 0 {
+	if len(withheld) > 0 {
 		// If this fails they lapse and come here again.
-		_, _ = s.Settle(ctx, store.SettleRequest{Outcomes: finished})
+		_, _ = s.Settle(ctx, store.SettleRequest{Outcomes: withheld})
 	}
 	return nil
 }
@@ -89,16 +104,18 @@ type fetched struct {
 // read returns the messages that the masks name, by rising number, and their pasts.
 func (s *Store) read(ctx context.Context, conn *pgxpool.Conn, masks map[int64]int64, sizeHint int) ([]fetched, map[deliveryKey]past, error) {
 	blocks := slices.Sorted(maps.Keys(masks))
-	lows := column(blocks, func(b int64) int64 { return b + int64(bits.TrailingZeros64(uint64(masks[b]))) })
-	highs := column(blocks, func(b int64) int64 { return b + int64(bits.Len64(uint64(masks[b]))) - 1 })
+	ranges := params{
+		"lows":  column(blocks, func(b int64) int64 { return firstOf(b, masks[b]) }),
+		"highs": column(blocks, func(b int64) int64 { return lastOf(b, masks[b]) }),
+		"masks": column(blocks, func(b int64) int64 { return masks[b] }),
+	}
 	t := s.begin(relaxed)
 
 	msgs := make([]fetched, 0, sizeHint)
 	var m fetched
 	var published int64
 	var encoding int16
-	q := t.add(fetchSQL, lows, highs, column(blocks, func(b int64) int64 { return masks[b] }))
-	each(q, []any{&m.seq, &published, &m.Nonce, &encoding, &m.ID, &m.Key, &m.Headers, &m.Payload}, func() {
+	each(t.add(fetchSQL, ranges), []any{&m.seq, &published, &m.Nonce, &encoding, &m.ID, &m.Key, &m.Headers, &m.Payload}, func() {
 		m.PublishedAt, m.Encoding = time.UnixMicro(published), uint8(encoding)
 		msgs = append(msgs, m)
 	})
@@ -106,7 +123,7 @@ func (s *Store) read(ctx context.Context, conn *pgxpool.Conn, masks map[int64]in
 	pasts := map[deliveryKey]past{}
 	var key deliveryKey
 	var p past
-	each(t.add(pastsSQL, lows, highs), []any{&key.seq, &key.consumer, &p.counts.Attempts, &p.counts.Failures, &p.completed}, func() {
+	each(t.add(pastsSQL, ranges), []any{&key.seq, &key.consumer, &p.counts.Attempts, &p.counts.Failures, &p.completed}, func() {
 		if !pasts[key].completed {
 			pasts[key] = p
 		}

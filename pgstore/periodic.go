@@ -10,55 +10,61 @@ import (
 )
 
 const defineSQL = `
-	INSERT INTO {schema}.periodic AS p (name, spec, mark) VALUES ($1::text, $2::text, {now})
-	ON CONFLICT (name) DO UPDATE SET spec = excluded.spec, mark = greatest(p.mark, excluded.mark) WHERE p.spec <> excluded.spec`
+	INSERT INTO {schema}.periodic AS p (name, spec, type, mark) VALUES (@name::text, @spec::text, nullif(@type::text, ''), {now})
+	ON CONFLICT (name) DO UPDATE SET spec = excluded.spec, type = coalesce(p.type, excluded.type),
+		mark = CASE WHEN p.spec = excluded.spec THEN p.mark ELSE greatest(p.mark, excluded.mark) END
+	WHERE coalesce(p.type = excluded.type, true)`
 
 const moveMarkSQL = `
-	UPDATE {schema}.periodic SET mark = $2::timestamptz
-	WHERE name = $1::text AND mark < $2::timestamptz AND $2::timestamptz <= {now}`
+	WITH moved AS (
+		UPDATE {schema}.periodic SET mark = @due::timestamptz
+		WHERE name = @name::text AND mark < @due::timestamptz AND @due::timestamptz <= {now}
+		RETURNING 1
+	)
+	SELECT count(*) > 0 FROM moved`
 
-var periodicStateSQL = `SELECT (SELECT ` + epoch("mark") + ` FROM {schema}.periodic WHERE name = $1::text), ` + epoch("{now}")
+const periodicStateSQL = `
+	SELECT (extract(epoch FROM min(mark)) * 1000000)::bigint, coalesce(min(type), ''), (extract(epoch FROM {now}) * 1000000)::bigint
+	FROM {schema}.periodic WHERE name = @name::text`
 
-func scanState(row pgx.Row, state *store.PeriodicState) error {
+func (t *transaction) readPeriodic(name string, state *store.PeriodicState) {
 	var mark *int64
 	var now int64
-	err := row.Scan(&mark, &now)
-	state.Mark, state.Now = timeOrZero(mark), time.UnixMicro(now)
-	return err
-}
-
-func timeOrZero(micros *int64) time.Time {
-	if micros == nil {
-		return time.Time{}
-	}
-	return time.UnixMicro(*micros)
+	each(t.add(periodicStateSQL, params{"name": name}), []any{&mark, &state.Type, &now}, func() {
+		state.Mark, state.Now = timeOrZero(mark), time.UnixMicro(now)
+	})
 }
 
 type periodic struct{ *Store }
 
 func (s periodic) Define(ctx context.Context, req store.DefineRequest) (state store.PeriodicState, err error) {
 	t := s.begin(durable)
-	t.add(defineSQL, req.Name, req.Spec)
-	t.add(periodicStateSQL, req.Name).QueryRow(func(row pgx.Row) error { return scanState(row, &state) })
-	err = t.commit(ctx, s.pool, "define a periodic message")
+	t.add(defineSQL, params{"name": req.Name, "spec": req.Spec, "type": req.Type})
+	t.readPeriodic(req.Name, &state)
+	err = t.confirm(ctx, s.pool, "define a periodic message")
 	return state, err
 }
 
 func (s periodic) Fire(ctx context.Context, req store.FireRequest) (res store.FireResult, err error) {
+	const doing = "publish a periodic message"
 	err = s.interact(ctx, s.pool, func(tx pgx.Tx) error {
-		moved, err := tx.Exec(ctx, s.schema.sql(moveMarkSQL), req.Name, req.Due)
-		if err != nil {
+		w := txWriter{store: s.Store, conn: pgxConn{tx}}
+		if err := w.pinned(ctx, moveMarkSQL, params{"name": req.Name, "due": req.Due}, &res.Fired); err != nil || !res.Fired {
 			return err
 		}
-		if res.Fired = moved.RowsAffected() > 0; res.Fired {
-			w := txWriter{store: s.Store, conn: pgxConn{tx}}
-			inserted, _, err := w.insert(ctx, store.InsertRequest{Messages: []store.Message{req.Message}}, true)
-			if err != nil {
-				return err
-			}
-			res.Waiting = inserted.Waiting
-		}
-		return scanState(tx.QueryRow(ctx, s.schema.sql(periodicStateSQL), req.Name), &res.PeriodicState)
+		inserted, _, err := w.insert(ctx, store.InsertRequest{Messages: []store.Message{req.Message}}, true)
+		res.Waiting = inserted.Waiting
+		return err
 	})
-	return res, wrap("publish a periodic message", err)
+	if err != nil {
+		return store.FireResult{}, wrap(doing, err)
+	}
+	t := s.begin(durable)
+	t.readPeriodic(req.Name, &res.PeriodicState)
+	if res.Fired {
+		err = t.commit(ctx, s.pool, doing)
+	} else {
+		err = t.confirm(ctx, s.pool, doing)
+	}
+	return res, err
 }

@@ -33,7 +33,7 @@ type run struct {
 type runKey struct {
 	to       *fanout
 	consumer int64
-	state    int16
+	state    state
 	typ      string
 }
 
@@ -46,6 +46,7 @@ func newPlan(req store.LeasedInsertRequest, r *routes, duplicates map[string]hol
 			p.res.Placements[i].Status = store.Unrouted
 		} else if h, ok := duplicates[msg.ID]; ok {
 			p.res.Placements[i] = h.placement()
+			p.res.Placements[i].Holder = &h.Message
 		} else {
 			p.stored = append(p.stored, placed{index: i, place: int32(len(p.stored)), to: to})
 		}
@@ -103,7 +104,7 @@ func (p *plan) makeRuns() {
 	}
 }
 
-func (d *delivered) stateOf(index int, msg *store.Message, to target) int16 {
+func (d *delivered) stateOf(index int, msg *store.Message, to target) state {
 	for len(d.offered) > 0 && d.offered[0] < index {
 		d.offered = d.offered[1:]
 	}

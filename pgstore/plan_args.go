@@ -11,64 +11,59 @@ import (
 // single reports whether the plan is one message for one consumer.
 func (p *plan) single() bool { return len(p.stored) == 1 && len(p.runs) == 1 }
 
-// statement returns the SQL for the plan, given that for a single one.
-func (p *plan) statement(forSingle string) (template string, args []any) {
+// statement returns the SQL for the plan. flush is false within an application's
+// transaction, whose settings are not the store's to change.
+func (p *plan) statement(flush bool) (template string, _ params) {
 	if p.single() {
-		return forSingle, p.singleArgs()
+		return insertOneSQL, p.singleParams(flush)
 	}
-	return insertSQL, p.args()
+	return insertSQL, p.params()
 }
 
-// singleArgs returns the parameters of insertOneSQL.
-func (p *plan) singleArgs() []any {
+func (p *plan) singleParams(flush bool) params {
 	m, r := &p.req.Messages[p.stored[0].index], p.runs[0]
 	var token *int64
-	var lease int64
+	var duration int64
 	if r.state == stateLeased {
-		token, lease = &p.req.Token, micros(p.req.Duration)
+		token, duration = &p.req.Token, micros(p.req.Duration)
 	}
-	return []any{
-		p.routes.version, m.PublishedAt.UnixMicro(), m.Nonce, int16(m.Encoding), m.ID, m.Type, m.Key, r.to.packed, m.Headers, m.Payload,
-		r.consumer, r.size, r.state, token, lease,
+	return params{
+		"routes_version": p.routes.version, "database": p.routes.database, "flush": flush,
+		"published": m.PublishedAt.UnixMicro(), "nonce": m.Nonce, "encoding": int16(m.Encoding), "id": m.ID, "type": m.Type,
+		"key": m.Key, "consumers": r.to.packed, "headers": m.Headers, "payload": m.Payload,
+		"consumer": r.consumer, "size": r.size, "state": int16(r.state), "token": token, "duration": duration,
 	}
 }
 
-// args returns the parameters of insertSQL.
-func (p *plan) args() []any {
+func (p *plan) params() params {
 	msgs, rows := p.req.Messages, p.stored
 	if hasChosenID(msgs) {
 		// Two groups with ids in common must take them in one order, or deadlock.
 		rows = slices.SortedFunc(slices.Values(rows), func(a, b placed) int { return strings.Compare(msgs[a.index].ID, msgs[b.index].ID) })
 	}
-	return []any{
-		p.routes.version, int32((len(rows) + blockSize - 1) / blockSize),
-		column(rows, func(m placed) int32 { return m.place }),
-		sparse(rows, func(m placed) int64 { return msgs[m.index].PublishedAt.UnixMicro() }, equal),
-		sparse(rows, func(m placed) int64 { return msgs[m.index].Nonce }, equal),
-		sparse(rows, func(m placed) int16 { return int16(msgs[m.index].Encoding) }, equal),
-		column(rows, func(m placed) string { return msgs[m.index].ID }),
-		sparse(rows, func(m placed) string { return msgs[m.index].Type }, equal),
-		sparse(rows, func(m placed) string { return msgs[m.index].Key }, equal),
-		sparse(rows, func(m placed) []byte { return m.to.packed }, bytes.Equal),
-		sparse(rows, func(m placed) []byte { return msgs[m.index].Headers }, bytes.Equal),
-		column(rows, func(m placed) []byte { return msgs[m.index].Payload }),
-		column(p.runs, func(r run) int32 { return r.place }),
-		column(p.runs, func(r run) int64 { return r.mask }),
-		column(p.runs, func(r run) int64 { return r.consumer }),
-		column(p.runs, func(r run) int32 { return r.size }),
-		column(p.runs, func(r run) int16 { return r.state }),
-		column(p.runs, func(r run) string { return r.typ }),
-		p.req.Token, micros(p.req.Duration),
-	}
-}
+	return params{
+		"routes_version": p.routes.version, "database": p.routes.database,
+		"token": p.req.Token, "duration": micros(p.req.Duration),
+		"block_count": int32((len(rows) + blockSize - 1) / blockSize),
 
-// column returns one field of each row. It is never nil, which pgx sends as NULL.
-func column[Row, T any](rows []Row, field func(Row) T) []T {
-	values := make([]T, len(rows))
-	for i, row := range rows {
-		values[i] = field(row)
+		"places":    column(rows, func(m placed) int32 { return m.place }),
+		"published": sparse(rows, func(m placed) int64 { return msgs[m.index].PublishedAt.UnixMicro() }, equal),
+		"nonces":    sparse(rows, func(m placed) int64 { return msgs[m.index].Nonce }, equal),
+		"encodings": sparse(rows, func(m placed) int16 { return int16(msgs[m.index].Encoding) }, equal),
+		"ids":       column(rows, func(m placed) string { return msgs[m.index].ID }),
+		"types":     sparse(rows, func(m placed) string { return msgs[m.index].Type }, equal),
+		"keys":      sparse(rows, func(m placed) string { return msgs[m.index].Key }, equal),
+		"consumers": sparse(rows, func(m placed) []byte { return m.to.packed }, bytes.Equal),
+		"headers":   sparse(rows, func(m placed) []byte { return msgs[m.index].Headers }, bytes.Equal),
+		"payloads":  column(rows, func(m placed) []byte { return msgs[m.index].Payload }),
+
+		"run_places":    column(p.runs, func(r run) int32 { return r.place }),
+		"run_masks":     column(p.runs, func(r run) int64 { return r.mask }),
+		"run_consumers": column(p.runs, func(r run) int64 { return r.consumer }),
+		"run_sizes":     column(p.runs, func(r run) int32 { return r.size }),
+		"run_states":    column(p.runs, func(r run) int16 { return int16(r.state) }),
+		"run_types":     column(p.runs, func(r run) string { return r.typ }),
 	}
-	return values
 }
 
 // sparse is column, but gives only the first value if all are the same.

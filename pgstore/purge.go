@@ -2,71 +2,194 @@ package pgstore
 
 import (
 	"context"
+	"time"
 
 	"github.com/msgflux-go/msgflux/store"
 )
 
-// purgeSQL looks at one page of messages by number, which rises with age, and so
-// needs no index on time. The pass ends at a page with nothing old on it.
-const purgeSQL = `
-	WITH page AS MATERIALIZED (
-		SELECT ctid AS tid, seq, at <= {now} - $3::bigint * {us} AS old
-		FROM {schema}.messages WHERE seq > $1::bigint ORDER BY seq LIMIT $2::int
+// A purge has two sources of messages that may be ready to go: the finished table,
+// and a slow walk over all messages. Each leaves the numbers that it finds in a
+// setting of the transaction, for removeSQL, so that the whole is one round trip.
+
+// takeFinishedSQL takes up to @limit deliveries out of the finished table, oldest
+// first, that are past their consumer's retention. It returns how many, and the time
+// of the last.
+const takeFinishedSQL = `
+	WITH entries AS MATERIALIZED (
+		SELECT * FROM (
+			SELECT f.*, sum(bit_count(f.mask::bit(64))) OVER (ORDER BY f.at, f.block, f.consumer ROWS UNBOUNDED PRECEDING)
+				- bit_count(f.mask::bit(64)) AS before
+			FROM {schema}.consumers c, LATERAL (
+				SELECT ctid AS tid, * FROM {schema}.finished f
+				WHERE f.consumer = c.id AND f.at BETWEEN @from::timestamptz AND {now} - greatest(@age::bigint, c.retention) * {us}
+				ORDER BY f.at LIMIT @limit::int
+			) f
+		) oldest WHERE before < @limit::int
+	), taken AS MATERIALIZED (
+		SELECT e.*, lowest.* FROM entries e, LATERAL (
+			SELECT bit_or(1::bigint << b) AS bits, count(*) AS n, string_agg((e.block + b)::text, ',') AS seqs FROM (
+				SELECT b FROM generate_series(0, 63) b WHERE (e.mask >> b) & 1 = 1 ORDER BY b LIMIT @limit::int - e.before
+			) lowest
+		) lowest
 	), gone AS (
-		DELETE FROM {schema}.messages WHERE ctid = ANY (ARRAY(
-			SELECT ctid FROM {schema}.messages WHERE ctid = ANY (ARRAY(
-				SELECT tid FROM page p WHERE old AND NOT EXISTS (
+		DELETE FROM {schema}.finished WHERE ctid = ANY (ARRAY(SELECT tid FROM taken))
+	), rest AS (
+		INSERT INTO {schema}.finished (consumer, at, block, mask) SELECT consumer, at, block, mask & ~bits FROM taken WHERE bits <> mask
+		ON CONFLICT DO NOTHING
+	)
+	SELECT coalesce(sum(n), 0)::bigint, coalesce((extract(epoch FROM max(at)) * 1000000)::bigint, 0)
+	FROM taken HAVING set_config('msgflux.purging', coalesce(string_agg(seqs, ','), ''), true) IS NOT NULL`
+
+// walkSQL reads the walk's next page of messages, unless it is resting. Numbers rise
+// with age, so the page ends at the first message that is too young.
+const walkSQL = `
+	WITH page AS MATERIALIZED (
+		SELECT seq, bool_and(at <= {now} - @age::bigint * {us}) OVER (ORDER BY seq) AS old FROM (
+			SELECT seq, at FROM {schema}.messages
+			WHERE seq > (SELECT coalesce(max(seq), 0) FROM {schema}.purge_walk)
+				AND NOT EXISTS (SELECT FROM {schema}.purge_walk WHERE rest_until > {now})
+			ORDER BY seq LIMIT @limit::int
+		) next
+	)
+	SELECT count(*), coalesce(max(seq), 0)
+	FROM page WHERE old HAVING set_config('msgflux.purging', coalesce(string_agg(seq::text, ','), ''), true) IS NOT NULL`
+
+// removeSQL removes those of the found messages that are finished and that none of
+// their consumers wants kept.
+const removeSQL = `
+	WITH keeping AS MATERIALIZED (
+		SELECT int8send(id) AS id, {now} - retention * {us} AS since FROM {schema}.consumers WHERE retention > @age::bigint
+	), ready AS MATERIALIZED (
+		SELECT m.tid FROM (SELECT DISTINCT unnest(string_to_array(current_setting('msgflux.purging'), ',')::bigint[]) AS seq) found, LATERAL (
+			SELECT ctid AS tid FROM {schema}.messages m
+			WHERE m.seq = found.seq AND m.at <= {now} - @age::bigint * {us}
+				AND NOT EXISTS (
 					SELECT FROM {schema}.deliveries d
-					WHERE d.seq BETWEEN p.seq & -64 AND p.seq AND (d.mask >> (p.seq & 63)::int) & 1 = 1 OFFSET 0)))
-			FOR UPDATE SKIP LOCKED))
-		RETURNING seq
+					WHERE d.seq BETWEEN m.seq & -64 AND m.seq AND (d.mask >> (m.seq & 63)::int) & 1 = 1 OFFSET 0)
+				AND NOT EXISTS (
+					SELECT FROM keeping k WHERE m.at > k.since AND position(k.id IN m.consumers) > 0 OFFSET 0)
+			FOR UPDATE SKIP LOCKED
+		) m
+	), gone AS (
+		DELETE FROM {schema}.messages WHERE ctid = ANY (ARRAY(SELECT tid FROM ready)) RETURNING seq
 	), history AS (
 		DELETE FROM {schema}.history WHERE seq = ANY (ARRAY(SELECT seq FROM gone))
 	), completions AS (
 		DELETE FROM {schema}.tx_completions WHERE seq = ANY (ARRAY(SELECT seq FROM gone))
 	)
-	SELECT (SELECT count(*) FROM gone), coalesce(max(seq), $1::bigint), count(*) = $2::int AND bool_or(old) FROM page`
+	SELECT count(*) FROM gone`
 
+// moveWalkSQL moves the walk past a page, and reports whether it should go on at
+// once. It does so while it finds something to remove, and through the messages that
+// were there before the finished table. Otherwise it rests for a hundred times as
+// long as the page took, and after the last page it starts again.
+const moveWalkSQL = `
+	WITH moved AS (
+		INSERT INTO {schema}.purge_walk AS w (seq, hurry_to, rest_until) VALUES (@last::bigint, 0, {now})
+		ON CONFLICT (only_row) DO UPDATE SET
+			seq = CASE WHEN @full::boolean OR @removed::boolean OR @last::bigint < w.hurry_to
+				THEN greatest(w.seq, @last::bigint) ELSE 0 END,
+			hurry_to = CASE WHEN @last::bigint < w.hurry_to THEN w.hurry_to ELSE 0 END,
+			rest_until = CASE WHEN @removed::boolean OR @last::bigint < w.hurry_to THEN {now} ELSE {now} + 100 * @took::bigint * {us} END
+		WHERE w.rest_until <= {now}
+		RETURNING rest_until
+	)
+	SELECT count(*) > 0 AND @full::boolean FROM moved WHERE rest_until <= {now}`
+
+// purgeCancelledSQL goes through the types that have cancelled schedules, stepping
+// from one to the next in the index, since each has its own subscribers' retention.
 const purgeCancelledSQL = `
-	WITH gone AS (
+	WITH RECURSIVE types AS (
+		SELECT ''::text COLLATE "C" AS type
+		UNION ALL
+		SELECT next.type FROM types t, LATERAL (
+			SELECT type FROM {schema}.messages m WHERE num_nulls(m.seq) = 1 AND m.cancelled AND m.type > t.type ORDER BY m.type LIMIT 1
+		) next
+	), gone AS (
 		DELETE FROM {schema}.messages WHERE id = ANY (ARRAY(
-			SELECT id FROM {schema}.messages WHERE seq IS NULL AND cancelled AND at <= {now} - $2::bigint * {us}
-			ORDER BY at LIMIT $1::int FOR UPDATE SKIP LOCKED))
+			SELECT id FROM types t, LATERAL (
+				SELECT id FROM {schema}.messages m
+				WHERE num_nulls(m.seq) = 1 AND m.cancelled AND m.type = t.type AND m.at <= {now} - {us} * (
+					SELECT greatest(@age::bigint, max(c.retention))
+					FROM {schema}.subscriptions s JOIN {schema}.consumers c ON c.id = s.consumer WHERE s.type = t.type)
+				ORDER BY m.at LIMIT @limit::int FOR UPDATE SKIP LOCKED
+			) old LIMIT @limit::int))
 		RETURNING 1
 	)
 	SELECT count(*) FROM gone`
 
-// A mark outlives a short retention, since a publisher may still ask about it.
-// The oldest are found through the primary key.
-const purgeMarksSQL = `
-	WITH gone AS (
+// purgeRecordsSQL removes the store's own records that have served, and reports
+// whether more may be left. A mark outlives a short retention, since a publisher may
+// still ask about it. The oldest marks are found through the primary key.
+const purgeRecordsSQL = `
+	WITH marks AS (
 		DELETE FROM {schema}.tx_marks WHERE id = ANY (ARRAY(
-			SELECT id FROM (SELECT id, at FROM {schema}.tx_marks ORDER BY id LIMIT $1::int FOR UPDATE SKIP LOCKED) oldest
-			WHERE at <= {now} - $2::bigint * {us}))
+			SELECT id FROM (SELECT id, at FROM {schema}.tx_marks WHERE id > 0 ORDER BY id LIMIT @limit::int FOR UPDATE SKIP LOCKED) oldest
+			WHERE at <= {now} - @mark_age::bigint * {us}))
 		RETURNING 1
+	), rewinds AS (
+		DELETE FROM {schema}.rewinds WHERE ctid = ANY (ARRAY(
+			SELECT ctid FROM {schema}.rewinds
+			WHERE consumer = ANY (ARRAY(SELECT id FROM {schema}.consumers) || {schedules}::bigint) AND at < {now} - interval '10 minutes'
+			LIMIT @limit::int FOR UPDATE SKIP LOCKED))
+		RETURNING 1
+	), processes AS (
+		DELETE FROM {schema}.processes WHERE ctid = ANY (ARRAY(SELECT ctid FROM {schema}.processes WHERE expires < {now} FOR UPDATE SKIP LOCKED))
+	), terms AS (
+		DELETE FROM {schema}.terms WHERE ctid = ANY (ARRAY(SELECT ctid FROM {schema}.terms WHERE expires < {now} FOR UPDATE SKIP LOCKED))
 	)
-	SELECT count(*) FROM gone`
+	SELECT @limit::int IN ((SELECT count(*) FROM marks), (SELECT count(*) FROM rewinds))`
 
-const purgeProcessesSQL = `
-	DELETE FROM {schema}.processes WHERE ctid = ANY (ARRAY(
-		SELECT ctid FROM {schema}.processes WHERE expires < {now} FOR UPDATE SKIP LOCKED))`
-
-// Purge implements [store.Store].
+// Purge implements [store.Store]. The cursor is a time in the finished table.
 func (s *Store) Purge(ctx context.Context, req store.PurgeRequest) (res store.PurgeResult, err error) {
 	age := micros(req.OlderThan)
-	t := s.begin(relaxed)
-	into(t.add(purgeSQL, req.Cursor, req.Limit, age), &res.Removed, &res.Cursor, &res.More)
-	if err := t.commit(ctx, s.pool, "purge"); err != nil || res.More {
-		return res, err
+	p := params{"age": age, "mark_age": max(age, micros(store.ReceiptLife)), "limit": req.Limit, "from": time.UnixMicro(req.Cursor)}
+	var taken int
+	if res.Removed, err = s.remove(ctx, takeFinishedSQL, p, &taken, &res.Cursor); err != nil {
+		return store.PurgeResult{}, err
+	}
+	if res.Cursor, res.More = max(res.Cursor, req.Cursor), taken == req.Limit; res.More {
+		return res, nil
 	}
 
-	var cancelled, marks int
-	t = s.begin(relaxed)
-	into(t.add(purgeCancelledSQL, req.Limit-res.Removed, age), &cancelled)
-	into(t.add(purgeMarksSQL, req.Limit, max(age, micros(store.ReceiptLife))), &marks)
-	t.add(purgeProcessesSQL)
-	err = t.commit(ctx, s.pool, "purge")
-	res.Removed += cancelled
-	res.More = res.Removed == req.Limit || marks == req.Limit
+	var cancelled int
+	t := s.begin(relaxed)
+	into(t.add(purgeRecordsSQL, p), &res.More)
+	p["limit"] = req.Limit - res.Removed
+	into(t.add(purgeCancelledSQL, p), &cancelled)
+	if err := t.commit(ctx, s.pool, "purge"); err != nil {
+		return res, err
+	}
+	if res.Removed += cancelled; res.More || res.Removed == req.Limit {
+		res.More = true
+		return res, nil
+	}
+
+	removed, more, err := s.walk(ctx, age, req.Limit-res.Removed)
+	res.Removed, res.More = res.Removed+removed, more
 	return res, err
+}
+
+// walk takes the slow walk over all messages one page further.
+func (s *Store) walk(ctx context.Context, age int64, limit int) (removed int, more bool, err error) {
+	var old int
+	var last int64
+	started := time.Now()
+	if removed, err = s.remove(ctx, walkSQL, params{"age": age, "limit": limit}, &old, &last); err != nil {
+		return 0, false, err
+	}
+	t := s.begin(relaxed)
+	into(t.add(moveWalkSQL, params{"last": last, "full": old == limit, "removed": removed > 0, "took": micros(time.Since(started))}), &more)
+	err = t.commit(ctx, s.pool, "purge")
+	return removed, more, err
+}
+
+// remove runs a statement that finds messages, and then removes those that may go.
+func (s *Store) remove(ctx context.Context, find string, p params, dest ...any) (removed int, err error) {
+	t := s.begin(relaxed)
+	t.lock("purge")
+	into(t.add(find, p), dest...)
+	into(t.add(removeSQL, p), &removed)
+	err = t.commit(ctx, s.pool, "purge")
+	return removed, err
 }

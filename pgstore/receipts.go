@@ -20,7 +20,9 @@ type receipt struct {
 	mark, markedAt int64
 }
 
-var markSQL = `INSERT INTO {schema}.tx_marks (xid, at) VALUES (pg_current_xact_id(), {now}) RETURNING xid::text, id, ` + epoch("at")
+const markSQL = `
+	INSERT INTO {schema}.tx_marks (xid, at) VALUES (pg_current_xact_id(), {now})
+	RETURNING xid::text, id, (extract(epoch FROM at) * 1000000)::bigint`
 
 const receiptFormat = "%s %d %d %d %q"
 
@@ -37,10 +39,13 @@ func parseReceipt(text store.Receipt) (r receipt, err error) {
 
 // fatesSQL decides in one snapshot whether a transaction has ended and whether
 // its rows exist.
-var fatesSQL = `
+const fatesSQL = `
 	SELECT r.n, EXISTS (SELECT FROM {schema}.messages m WHERE m.seq = r.seq AND m.id || '' = r.id OFFSET 0)
-		OR EXISTS (SELECT FROM {schema}.tx_marks k WHERE k.id = r.mark AND k.xid = r.xid::xid8 AND ` + epoch("k.at") + ` = r.marked_at OFFSET 0)
-	FROM unnest($1::text[], $2::bigint[], $3::text[], $4::bigint[], $5::bigint[]) WITH ORDINALITY r(xid, seq, id, mark, marked_at, n)
+		OR EXISTS (
+			SELECT FROM {schema}.tx_marks k
+			WHERE k.id = r.mark AND k.xid = r.xid::xid8 AND (extract(epoch FROM k.at) * 1000000)::bigint = r.marked_at OFFSET 0)
+	FROM unnest(@xids::text[], @seqs::bigint[], @ids::text[], @marks::bigint[], @marked_at::bigint[])
+		WITH ORDINALITY r(xid, seq, id, mark, marked_at, n)
 	WHERE pg_visible_in_snapshot(r.xid::xid8, (SELECT pg_current_snapshot()))`
 
 func (s transactions) Fates(ctx context.Context, texts []store.Receipt) (fates []store.Fate, err error) {
@@ -55,10 +60,13 @@ func (s transactions) Fates(ctx context.Context, texts []store.Receipt) (fates [
 	var n int
 	var exists bool
 	t := s.begin(relaxed)
-	q := t.add(fatesSQL,
-		column(receipts, func(r receipt) string { return r.xid }), column(receipts, func(r receipt) int64 { return r.seq }),
-		column(receipts, func(r receipt) string { return r.id }), column(receipts, func(r receipt) int64 { return r.mark }),
-		column(receipts, func(r receipt) int64 { return r.markedAt }))
+	q := t.add(fatesSQL, params{
+		"xids":      column(receipts, func(r receipt) string { return r.xid }),
+		"seqs":      column(receipts, func(r receipt) int64 { return r.seq }),
+		"ids":       column(receipts, func(r receipt) string { return r.id }),
+		"marks":     column(receipts, func(r receipt) int64 { return r.mark }),
+		"marked_at": column(receipts, func(r receipt) int64 { return r.markedAt }),
+	})
 	each(q, []any{&n, &exists}, func() {
 		if fates[n-1] = store.RolledBack; exists {
 			fates[n-1] = store.Committed
@@ -76,14 +84,14 @@ func (s transactions) Fates(ctx context.Context, texts []store.Receipt) (fates [
 
 const dropMarksSQL = `
 	DELETE FROM {schema}.tx_marks WHERE id = ANY (ARRAY(
-		SELECT id FROM {schema}.tx_marks WHERE id = ANY ($1::bigint[]) FOR UPDATE SKIP LOCKED))`
+		SELECT id FROM {schema}.tx_marks WHERE id = ANY (@marks::bigint[]) FOR UPDATE SKIP LOCKED))`
 
 // dropMarks removes marks whose messages are proof enough from now on. It must
 // follow the answer, whose reply could be lost. If it fails, a purge takes them.
 func (s transactions) dropMarks(ctx context.Context, marks []int64) {
 	if len(marks) > 0 {
 		t := s.begin(relaxed)
-		t.add(dropMarksSQL, marks)
+		t.add(dropMarksSQL, params{"marks": marks})
 		_ = t.commit(ctx, s.own, "drop marks")
 	}
 }

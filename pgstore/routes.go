@@ -12,6 +12,7 @@ import (
 // insert checks its version, and inserts nothing if that is out of date.
 type routes struct {
 	version int64
+	database string // the value of {database}
 	all     []store.Subscription
 	byType  map[string]*fanout
 }
@@ -29,90 +30,115 @@ type target struct {
 	paused bool
 }
 
+// A change to consumers or subscriptions holds this lock, and advances the version
+// before it commits. So no publisher can go on with the old routes, even if the
+// process that changed them dies at once. A reader shares the lock, so that it never
+// pairs the new version with the old rows.
+const routesLock = "routes"
+
 const (
-	routesVersionSQL = `SELECT pg_sequence_last_value({routes_version})`
+	shareLockSQL     = `SELECT true FROM pg_advisory_xact_lock_shared(@lock::bigint)`
+	tryShareLockSQL  = `SELECT pg_try_advisory_xact_lock_shared(@lock::bigint)`
+	routesVersionSQL = `SELECT pg_sequence_last_value({routes_version}), {database}`
 	advanceRoutesSQL = `SELECT nextval({routes_version})`
 	routesSQL        = `
-		SELECT s.type, c.id, c.name, c.key_order <> 0, c.paused
-		FROM {schema}.subscriptions s JOIN {schema}.consumers c ON c.id = s.consumer`
-
-	addConsumersSQL = `
-		INSERT INTO {schema}.consumers (id, name)
-		SELECT * FROM unnest($1::bigint[], $2::text[])
-		ON CONFLICT (id) DO NOTHING`
-	collisionsSQL = `
-		SELECT c.name, n.name FROM unnest($1::bigint[], $2::text[]) n(id, name)
-		JOIN {schema}.consumers c ON c.id = n.id AND c.name <> n.name`
-	subscribeSQL = `
-		INSERT INTO {schema}.subscriptions (consumer, type)
-		SELECT * FROM unnest($1::bigint[], $2::text[])
-		ON CONFLICT DO NOTHING`
+		SELECT s.type, c.id, c.name, c.key_order <> {unordered}, c.paused
+		FROM {schema}.subscriptions s, LATERAL (SELECT * FROM {schema}.consumers c WHERE c.id = s.consumer OFFSET 0) c`
 )
+
+const addConsumersSQL = `
+	INSERT INTO {schema}.consumers (id, name)
+	SELECT * FROM unnest(@ids::bigint[], @names::text[]) ORDER BY 1
+	ON CONFLICT (id) DO NOTHING`
+
+const collisionsSQL = `
+	SELECT c.name, n.name FROM unnest(@ids::bigint[], @names::text[]) n(id, name)
+	JOIN {schema}.consumers c ON c.id = n.id AND c.name <> n.name`
+
+// A new subscription may have schedules that have long been due.
+const subscribeSQL = `
+	WITH added AS (
+		INSERT INTO {schema}.subscriptions (consumer, type)
+		SELECT * FROM unnest(@consumers::bigint[], @types::text[])
+		ON CONFLICT DO NOTHING RETURNING 1
+	)
+	INSERT INTO {schema}.rewinds (consumer, at, due) SELECT {schedules}, {now}, '-infinity' FROM added LIMIT 1`
 
 // Subscribe implements [store.Store].
 func (s *Store) Subscribe(ctx context.Context, req store.SubscribeRequest) (store.SubscribeResult, error) {
 	if len(req.Add) > 0 {
-		var names, types []string
-		for _, sub := range req.Add {
-			names, types = append(names, sub.Consumer), append(types, sub.Type)
-		}
-		ids, err := s.addConsumers(ctx, names)
+		names := column(req.Add, func(sub store.Subscription) string { return sub.Consumer })
+		types := column(req.Add, func(sub store.Subscription) string { return sub.Type })
+		err := s.addConsumers(ctx, names)
 		if err == nil {
-			err = s.changeRoutes(ctx, "subscribe", func(t *transaction) { t.add(subscribeSQL, ids, types) })
+			err = s.changeRoutes(ctx, "subscribe", func(t *transaction) {
+				t.add(subscribeSQL, params{"consumers": column(names, hash), "types": types})
+			})
 		}
 		if err != nil {
 			return store.SubscribeResult{}, err
 		}
 	}
-	r, err := s.loadRoutes(ctx)
+	// This read must not wait for a writer.
+	r, err := s.readRoutes(ctx, tryShareLockSQL)
 	if err != nil {
 		return store.SubscribeResult{}, err
 	}
 	return store.SubscribeResult{All: r.all}, nil
 }
 
-// addConsumers returns the ids of the named consumers, recording any that is new.
-func (s *Store) addConsumers(ctx context.Context, names []string) ([]int64, error) {
-	ids := make([]int64, len(names))
-	for i, name := range names {
-		ids[i] = hash(name)
-	}
+// addConsumers records any of the named consumers that is new. The durable commit
+// that follows it flushes this one too.
+func (s *Store) addConsumers(ctx context.Context, names []string) error {
 	var holder, name string
 	var collision error
-	t := s.begin(durable)
-	t.lock("routes")
-	t.add(addConsumersSQL, ids, names)
-	each(t.add(collisionsSQL, ids, names), []any{&holder, &name}, func() {
+	p := params{"ids": column(names, hash), "names": names}
+	t := s.begin(relaxed)
+	t.lock(routesLock)
+	t.add(addConsumersSQL, p)
+	each(t.add(collisionsSQL, p), []any{&holder, &name}, func() {
 		collision = fmt.Errorf("pgstore: %w: the consumer names %q and %q have the same hash; choose another in place of %[3]q",
 			store.ErrRejected, holder, name)
 	})
 	if err := t.commit(ctx, s.own, "record consumers"); err != nil {
-		return nil, err
-	}
-	return ids, collision
-}
-
-// changeRoutes commits a change to consumers or subscriptions and then advances
-// the version, so that whoever reads the new version reads the change too.
-func (s *Store) changeRoutes(ctx context.Context, doing string, change func(*transaction)) error {
-	t := s.begin(durable)
-	t.lock("routes")
-	change(t)
-	if err := t.commit(ctx, s.own, doing); err != nil {
 		return err
 	}
-	t = s.begin(durable)
-	t.add(advanceRoutesSQL)
+	return collision
+}
+
+// changeRoutes commits a change to consumers or subscriptions.
+func (s *Store) changeRoutes(ctx context.Context, doing string, change func(*transaction)) error {
+	t := s.begin(durable)
+	t.lock(routesLock)
+	change(t)
+	t.add(advanceRoutesSQL, nil)
+	if err := t.confirm(ctx, s.own, doing); err != nil {
+		return err
+	}
+	return s.advanceRoutes(ctx, doing)
+}
+
+// advanceRoutes advances the version once more, after a change has committed. Code
+// for schema version 1 reads the routes without the lock, and may have paired the
+// first advance with the old rows.
+func (s *Store) advanceRoutes(ctx context.Context, doing string) error {
+	t := s.begin(relaxed)
+	t.add(advanceRoutesSQL, nil)
 	return t.commit(ctx, s.own, doing)
 }
 
-func (s *Store) loadRoutes(ctx context.Context) (*routes, error) {
+func (s *Store) loadRoutes(ctx context.Context) (*routes, error) { return s.readRoutes(ctx, shareLockSQL) }
+
+// readRoutes keeps what it reads for later inserts, if it got the lock.
+func (s *Store) readRoutes(ctx context.Context, lock string) (*routes, error) {
 	r := &routes{byType: map[string]*fanout{}}
+	var locked bool
 	var typ string
 	var to target
 	t := s.begin(relaxed)
-	into(t.add(routesVersionSQL), &r.version)
-	each(t.add(routesSQL), []any{&typ, &to.id, &to.name, &to.keyed, &to.paused}, func() {
+	into(t.add(lock, params{"lock": s.schema.lockID(routesLock)}), &locked)
+	into(t.add(routesVersionSQL, nil), &r.version, &r.database)
+	each(t.add(routesSQL, nil), []any{&typ, &to.id, &to.name, &to.keyed, &to.paused}, func() {
 		f := r.byType[typ]
 		if f == nil {
 			f = new(fanout)
@@ -124,6 +150,8 @@ func (s *Store) loadRoutes(ctx context.Context) (*routes, error) {
 	if err := t.commit(ctx, s.own, "read subscriptions"); err != nil {
 		return nil, err
 	}
-	s.routes.Store(r)
+	if locked {
+		s.routes.Store(r)
+	}
 	return r, nil
 }

@@ -2,47 +2,126 @@ package pgstore
 
 import (
 	"hash/fnv"
-	"math/bits"
+	"regexp"
+	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/msgflux-go/msgflux/store"
 )
 
-// The values of deliveries.state that Go code writes. SQL has them all by name.
+// Each statement of this package is one constant whose name ends in SQL. In it,
+// {name} stands for the schema or for one of the fixed values below, and @name for
+// a parameter. The plan test in integration/postgres requires every such constant
+// to be run and measured.
+
+// state is a value of deliveries.state.
+type state int16
+
 const (
-	stateWaiting int16 = 0
-	stateLeased  int16 = 2
-	stateArrived int16 = 6
+	stateWaiting     state = 0
+	stateFailed      state = 1
+	stateLeased      state = 2
+	stateDeadHolding state = 3 // dead, and holding its key
+	stateQueued      state = 4 // behind another delivery of its key
+	stateDead        state = 5
+	stateArrived     state = 6 // yet to join its key's line
 )
+
+var numbers = map[string]int{
+	"{waiting}": int(stateWaiting), "{failed}": int(stateFailed), "{leased}": int(stateLeased),
+	"{dead_holding}": int(stateDeadHolding), "{queued}": int(stateQueued), "{dead}": int(stateDead), "{arrived}": int(stateArrived),
+
+	"{complete}": int(store.Complete), "{fail}": int(store.Fail), "{bury}": int(store.Bury),
+	"{release}": int(store.Release), "{keep}": int(store.Keep),
+
+	"{unordered}": int(store.Unordered), "{ordered}": int(store.Ordered), "{latest_only}": int(store.LatestOnly),
+
+	"{kept_errors}": store.KeptErrors,
+	"{schedules}":   0, // in place of a consumer, in the rewinds table
+}
 
 // schema fills in the placeholders of this package's SQL.
 type schema struct {
 	name     string
 	replacer *strings.Replacer
-	filled   sync.Map // template → SQL
+	filled   sync.Map // template → *statement
 }
 
 func newSchema(name string) *schema {
 	quoted := pgx.Identifier{name}.Sanitize()
-	sequence := func(name string) string {
-		return "E'" + strings.NewReplacer(`\`, `\\`, `'`, `''`).Replace(quoted+"."+name) + "'::regclass"
+	pairs := []string{
+		"{schema}", quoted,
+		"{now}", "statement_timestamp()",
+		"{us}", "interval '1 microsecond'",
+		// How far every cursor stays behind the present. See cursor.go.
+		"{slack}", "interval '200 milliseconds'",
+		// What tells this database from any other, a copy of it included.
+		"{database}", "(current_database() || ' ' || extract(epoch FROM pg_postmaster_start_time()))",
 	}
-	return &schema{name: name, replacer: strings.NewReplacer(
-		"{schema}", quoted, "{blocks}", sequence("blocks"), "{routes_version}", sequence("routes_version"),
-		"{now}", "statement_timestamp()", "{us}", "interval '1 microsecond'",
-		"{waiting}", "0", "{failed}", "1", "{leased}", "2", "{dead_holding}", "3", "{queued}", "4", "{dead}", "5", "{arrived}", "6",
-		"{ordered}", "1", "{latest_only}", "3",
-	)}
+	literal := strings.NewReplacer(`\`, `\\`, `'`, `''`)
+	for _, relation := range []string{"blocks", "routes_version", "touched_keys_id_seq", "messages", "deliveries", "touched_keys", "rewinds"} {
+		pairs = append(pairs, "{"+relation+"}", "E'"+literal.Replace(quoted+"."+relation)+"'::regclass")
+	}
+	for name, n := range numbers {
+		pairs = append(pairs, name, strconv.Itoa(n))
+	}
+	return &schema{name: name, replacer: strings.NewReplacer(pairs...)}
 }
 
-func (s *schema) sql(template string) string {
-	filled, ok := s.filled.Load(template)
-	if !ok {
-		filled, _ = s.filled.LoadOrStore(template, s.replacer.Replace(template))
+// params holds a statement's parameters by name. It may hold others too.
+type params map[string]any
+
+// statement is a template made ready for the server.
+type statement struct {
+	sql   string
+	names []string // of $1, $2 and so on
+}
+
+var parameter = regexp.MustCompile(`@[a-z_]+`)
+
+func (s *schema) statement(template string) *statement {
+	if known, ok := s.filled.Load(template); ok {
+		return known.(*statement)
 	}
-	return filled.(string)
+	st := new(statement)
+	// Parameters go first, since the schema's name may contain an @.
+	st.sql = s.replacer.Replace(parameter.ReplaceAllStringFunc(template, func(name string) string {
+		if !slices.Contains(st.names, name[1:]) {
+			st.names = append(st.names, name[1:])
+		}
+		return "$" + strconv.Itoa(slices.Index(st.names, name[1:])+1)
+	}))
+	s.filled.Store(template, st)
+	return st
+}
+
+// sql returns the text of a template.
+func (s *schema) sql(template string) string { return s.statement(template).sql }
+
+// bind returns the text of a template and its arguments in order.
+func (s *schema) bind(template string, p params) (sql string, args []any) {
+	st := s.statement(template)
+	return st.sql, column(st.names, func(name string) any {
+		value, ok := p[name]
+		if !ok {
+			panic("pgstore: no value for the parameter @" + name)
+		}
+		return value
+	})
+}
+
+// column returns one field of each row. It is never nil, which pgx sends as NULL.
+func column[Row, T any](rows []Row, field func(Row) T) []T {
+	values := make([]T, len(rows))
+	for i, row := range rows {
+		values[i] = field(row)
+	}
+	return values
 }
 
 // lockID names an advisory lock of this schema's.
@@ -55,21 +134,6 @@ func hash(s string) int64 {
 	return int64(h.Sum64())
 }
 
-// Messages are numbered in blocks, so that a mask can name any set within one.
-const blockSize = 64
-
-func blockOf(seq int64) int64 { return seq &^ (blockSize - 1) }
-func bitOf(seq int64) int64   { return 1 << (seq & (blockSize - 1)) }
-
-// seqsOf yields the numbers that a mask names in a block, rising.
-func seqsOf(block, mask int64) func(yield func(int64) bool) {
-	return func(yield func(int64) bool) {
-		for rest := uint64(mask); rest != 0 && yield(block+int64(bits.TrailingZeros64(rest))); rest &= rest - 1 {
-			continue
-		}
-	}
-}
-
 // micros rounds up, so that no delay or lease is cut short.
 func micros(d time.Duration) int64 {
 	if d%time.Microsecond > 0 {
@@ -78,6 +142,11 @@ func micros(d time.Duration) int64 {
 	return d.Microseconds()
 }
 
-// epoch is SQL for a time as microseconds since 1970. Times are read that way,
-// since their text form depends on the session's settings.
-func epoch(expr string) string { return "(extract(epoch FROM " + expr + ") * 1000000)::bigint" }
+// timeOrZero converts a time as statements return it: in microseconds since 1970,
+// because the text form of a time depends on the session's settings.
+func timeOrZero(micros *int64) time.Time {
+	if micros == nil {
+		return time.Time{}
+	}
+	return time.UnixMicro(*micros)
+}

@@ -4,90 +4,100 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"strconv"
 
 	"github.com/msgflux-go/msgflux/store"
 )
 
-// heldSQL continues a FROM list that has groups g. It locks all of a token's runs
-// in a block before it looks at their masks, and groups come sorted, so renewals
-// and outcomes take their locks in one order and cannot deadlock. finished is the
-// part of the group that handlers have completed in their own transactions.
-const heldSQL = `
-	LATERAL (
-		SELECT coalesce(bit_or(1::bigint << (x.seq & 63)::int), 0) AS finished FROM {schema}.tx_completions x
-		WHERE x.seq BETWEEN g.block AND g.block + 63 AND x.consumer = g.consumer
-	) x,
-	LATERAL (
-		SELECT * FROM {schema}.deliveries d WHERE d.seq BETWEEN g.block AND g.block + 63 AND d.token = g.token
-		ORDER BY d.seq, d.id OFFSET 0 FOR UPDATE
-	) d
-	WHERE d.consumer = g.consumer AND d.mask & g.mask <> 0`
+// Renewals and outcomes come as groups g, each a mask of one token's leases in one
+// block. Both statements leave out the deliveries that handlers have completed in
+// their own transactions, and return the part of each group that was current.
 
-// lockHeldSQL goes before renewSQL, whose snapshot then sees any run that an
-// outcome was just splitting off under the same lease.
+// lockHeldSQL goes before either statement, whose snapshot then sees any run that
+// was just being split under the same lease. Groups come sorted, so all callers take
+// their locks in one order and cannot deadlock.
 const lockHeldSQL = `
-	SELECT count(*) FROM unnest($1::bigint[], $2::bigint[], $3::bigint[], $4::bigint[]) g(block, token, consumer, mask), ` + heldSQL
+	SELECT count(*) FROM unnest(@blocks::bigint[], @tokens::bigint[]) g(block, token), LATERAL (
+		SELECT FROM {schema}.deliveries d WHERE d.seq BETWEEN g.block AND g.block + 63 AND d.token = g.token
+		ORDER BY d.seq, d.id OFFSET 0 FOR UPDATE
+	) d`
 
 const renewSQL = `
 	WITH hit AS MATERIALIZED (
-		SELECT g.n, d.seq, d.id, d.mask & g.mask & ~x.finished AS current
-		FROM unnest($1::bigint[], $2::bigint[], $3::bigint[], $4::bigint[]) WITH ORDINALITY g(block, token, consumer, mask, n), ` + heldSQL + `
+		SELECT g.n, d.seq, d.id, d.mask & g.mask & ~x.completed AS current
+		FROM unnest(@blocks::bigint[], @tokens::bigint[], @consumers::bigint[], @masks::bigint[])
+				WITH ORDINALITY g(block, token, consumer, mask, n),
+			LATERAL (
+				SELECT coalesce(bit_or(1::bigint << (x.seq & 63)::int), 0) AS completed FROM {schema}.tx_completions x
+				WHERE x.seq BETWEEN g.block AND g.block + 63 AND x.consumer = g.consumer
+			) x,
+			LATERAL (SELECT * FROM {schema}.deliveries d WHERE d.seq BETWEEN g.block AND g.block + 63 AND d.token = g.token OFFSET 0) d
+		WHERE d.consumer = g.consumer AND d.mask & g.mask <> 0
 	), renewed AS (
-		UPDATE {schema}.deliveries d SET due = {now} + $5::bigint * {us} FROM hit p WHERE ` + sameRun + `
+		UPDATE {schema}.deliveries d SET due = {now} + @duration::bigint * {us} FROM hit p WHERE d.seq = p.seq AND d.id = p.id
 	)
 	SELECT n, bit_or(current) FROM hit GROUP BY n`
 
-// settleSQL takes settled deliveries out of their runs, and gives those that go
-// on a new one. Actions: 1 complete, 2 fail, 3 bury, 4 release, 5 keep.
-var settleSQL = `
+// settleSQL takes settled deliveries out of their runs, and gives those that go on
+// a new one. A group with a history is one delivery, whose counts are recorded.
+const settleSQL = `
 	WITH hit AS MATERIALIZED (
-		SELECT g.*, d.seq, d.id, d.mask AS held, d.due, d.since, d.size, d.type, d.key,
-			d.mask & g.mask AS leaving, d.mask & g.mask & ~x.finished AS current
-		FROM unnest($1::bigint[], $2::bigint[], $3::bigint[], $4::bigint[], $5::int[], $6::boolean[],
-				$7::bigint[], $8::bigint[], $9::int[], $10::bigint[], $11::text[])
-			WITH ORDINALITY g(block, token, consumer, mask, action, single, attempts, failures, lapses, delay, error, n), ` + heldSQL + `
+		SELECT g.*, d.seq, d.id, d.mask AS held, d.due, d.since, d.size, d.type, d.key, d.out_of_turn,
+			d.mask & g.mask AS leaving, d.mask & g.mask & ~x.completed AS current,
+			d.mask & g.mask & CASE g.action WHEN {complete} THEN -1 ELSE x.completed END AS ended
+		FROM unnest(@blocks::bigint[], @tokens::bigint[], @consumers::bigint[], @masks::bigint[], @firsts::bigint[], @actions::int[],
+				@has_history::boolean[], @attempts::bigint[], @failures::bigint[], @lapses::int[], @delays::bigint[], @errors::text[])
+				WITH ORDINALITY g(block, token, consumer, mask, first, action, has_history, attempts, failures, lapses, delay, error, n),
+			LATERAL (
+				SELECT coalesce(bit_or(1::bigint << (x.seq & 63)::int), 0) AS completed FROM {schema}.tx_completions x
+				WHERE x.seq BETWEEN g.block AND g.block + 63 AND x.consumer = g.consumer
+			) x,
+			LATERAL (SELECT * FROM {schema}.deliveries d WHERE d.seq BETWEEN g.block AND g.block + 63 AND d.token = g.token OFFSET 0) d
+		WHERE d.consumer = g.consumer AND d.mask & g.mask <> 0
 	), runs AS (
 		SELECT seq, id, min(held) & ~bit_or(leaving) AS mask FROM hit GROUP BY seq, id
 	), emptied AS (
-		DELETE FROM {schema}.deliveries d USING runs p WHERE p.mask = 0 AND ` + sameRun + `
+		DELETE FROM {schema}.deliveries d USING runs p WHERE p.mask = 0 AND d.seq = p.seq AND d.id = p.id
 	), shrunk AS (
-		UPDATE {schema}.deliveries d SET mask = p.mask FROM runs p WHERE p.mask <> 0 AND ` + sameRun + `
+		UPDATE {schema}.deliveries d SET mask = p.mask FROM runs p WHERE p.mask <> 0 AND d.seq = p.seq AND d.id = p.id
 	), moved AS (
-		INSERT INTO {schema}.deliveries (seq, mask, consumer, token, due, since, size, lapses, state, type, key)
-		SELECT block + ` + lowestBit("current") + `, current, consumer, CASE action WHEN 5 THEN token END,
-			CASE action WHEN 2 THEN {now} + delay * {us} WHEN 5 THEN due ELSE since END, since, size, lapses,
-			CASE WHEN action = 2 THEN {failed}
-				WHEN action = 4 THEN {waiting}
-				WHEN action = 5 THEN {leased}
+		INSERT INTO {schema}.deliveries (seq, mask, consumer, token, due, since, size, lapses, state, type, key, out_of_turn)
+		SELECT greatest(first, seq), current, consumer, CASE action WHEN {keep} THEN token END,
+			CASE action WHEN {fail} THEN {now} + delay * {us} WHEN {keep} THEN due ELSE since END, since, size, lapses,
+			CASE WHEN action IN ({fail}, {release}) AND out_of_turn THEN {queued}
+				WHEN action = {fail} THEN {failed}
+				WHEN action = {release} THEN {waiting}
+				WHEN action = {keep} THEN {leased}
 				WHEN key IS NOT NULL AND (SELECT key_order FROM {schema}.consumers c WHERE c.id = hit.consumer) = {ordered} THEN {dead_holding}
 				ELSE {dead} END,
-			type, key
-		FROM hit WHERE action <> 1 AND current <> 0
+			type, key, CASE WHEN action IN ({keep}, {bury}) THEN out_of_turn END
+		FROM hit WHERE action <> {complete} AND current <> 0
+		RETURNING consumer, state, due
+	), rewound AS (
+		INSERT INTO {schema}.rewinds (consumer, at, due)
+		SELECT consumer, {now}, min(due) FROM moved WHERE state <= {leased} AND due < {now} - {slack} GROUP BY consumer
+	), finished AS (
+		INSERT INTO {schema}.finished (consumer, at, block, mask)
+		SELECT consumer, since, block, bit_or(ended) FROM hit WHERE ended <> 0 GROUP BY consumer, since, block
+		ON CONFLICT DO NOTHING
 	), touched AS (
 		INSERT INTO {schema}.touched_keys (consumer, keys)
 		SELECT consumer, array_agg(key) FROM hit WHERE key IS NOT NULL GROUP BY consumer
 	), recorded AS (
 		INSERT INTO {schema}.history AS h (seq, consumer, attempts, failures, type, ending, errors, errors_at)
-		SELECT block + ` + lowestBit("current") + `, consumer, attempts, failures, type, CASE action WHEN 3 THEN 'dead' END,
-			CASE WHEN action IN (2, 3) THEN ARRAY[error] ELSE '{}' END,
-			CASE WHEN action IN (2, 3) THEN ARRAY[` + epoch("{now}") + `] ELSE '{}' END
-		FROM hit WHERE single AND current <> 0
+		SELECT first, consumer, attempts, failures, type, CASE action WHEN {bury} THEN 'dead' END,
+			CASE WHEN action IN ({fail}, {bury}) THEN ARRAY[error] ELSE '{}' END,
+			CASE WHEN action IN ({fail}, {bury}) THEN ARRAY[(extract(epoch FROM {now}) * 1000000)::bigint] ELSE '{}' END
+		FROM hit WHERE has_history AND current <> 0
 		ON CONFLICT (seq, consumer) DO UPDATE SET
 			attempts = excluded.attempts, failures = excluded.failures, ending = excluded.ending,
-			errors = (excluded.errors || h.errors)[1:` + strconv.Itoa(store.KeptErrors) + `],
-			errors_at = (excluded.errors_at || h.errors_at)[1:` + strconv.Itoa(store.KeptErrors) + `]
+			errors = (excluded.errors || h.errors)[1:{kept_errors}],
+			errors_at = (excluded.errors_at || h.errors_at)[1:{kept_errors}]
 	), refunded AS (
 		UPDATE {schema}.history h SET attempts = 0, failures = 0
-		FROM hit WHERE hit.action = 4 AND NOT hit.single AND h.seq BETWEEN hit.block AND hit.block + 63
-			AND h.consumer BETWEEN hit.consumer AND hit.consumer AND (hit.current >> (h.seq & 63)::int) & 1 = 1
+		FROM hit WHERE hit.action = {release} AND NOT hit.has_history AND h.seq BETWEEN hit.block AND hit.block + 63
+			AND h.consumer = hit.consumer AND (hit.current >> (h.seq & 63)::int) & 1 = 1
 	)
 	SELECT n, bit_or(current) FROM hit GROUP BY n`
-
-// lowestBit is SQL for the position of a mask's lowest set bit.
-func lowestBit(mask string) string {
-	return "(64 - length(rtrim(" + mask + "::bit(64)::text, '0')))"
-}
 
 // group is leases of one token, consumer and block that are written alike.
 type group struct {
@@ -121,25 +131,26 @@ func (gs *groups) add(l store.Lease, key groupKey, outcome *store.Outcome) {
 	g.mask |= bitOf(l.Seq)
 }
 
-// write runs a fenced statement over the groups, and returns the stale leases.
-func (s *Store) write(ctx context.Context, doing, sql string, list []*group, moreArgs func() []any) (res store.FencedResult, err error) {
+// sorted returns the groups in the order in which their runs must be locked.
+func (gs *groups) sorted() []*group {
+	slices.SortFunc(gs.list, func(a, b *group) int { return cmp.Or(cmp.Compare(a.block, b.block), cmp.Compare(a.token, b.token)) })
+	return gs.list
+}
+
+// write runs a fenced statement over sorted groups, and returns the stale leases.
+func (s *Store) write(ctx context.Context, doing, template string, list []*group, p params) (res store.FencedResult, err error) {
 	if len(list) == 0 {
 		return res, nil
 	}
-	slices.SortFunc(list, func(a, b *group) int { return cmp.Or(cmp.Compare(a.block, b.block), cmp.Compare(a.token, b.token)) })
-	args := append([]any{
-		column(list, func(g *group) int64 { return g.block }),
-		column(list, func(g *group) int64 { return g.token }),
-		column(list, func(g *group) int64 { return hash(g.consumer) }),
-		column(list, func(g *group) int64 { return g.mask }),
-	}, moreArgs()...)
+	p["blocks"] = column(list, func(g *group) int64 { return g.block })
+	p["tokens"] = column(list, func(g *group) int64 { return g.token })
+	p["consumers"] = column(list, func(g *group) int64 { return hash(g.consumer) })
+	p["masks"] = column(list, func(g *group) int64 { return g.mask })
 
 	var n, current int64
 	t := s.begin(relaxed)
-	if sql == renewSQL {
-		t.add(lockHeldSQL, args[:4]...)
-	}
-	each(t.add(sql, args...), []any{&n, &current}, func() { list[n-1].current = current })
+	t.add(lockHeldSQL, p)
+	each(t.add(template, p), []any{&n, &current}, func() { list[n-1].current = current })
 	if err := t.commit(ctx, s.own, doing); err != nil {
 		return res, err
 	}
@@ -157,14 +168,14 @@ func (s *Store) Renew(ctx context.Context, req store.RenewRequest) (store.Fenced
 	for _, l := range req.Leases {
 		gs.add(l, groupKey{}, nil)
 	}
-	return s.write(ctx, "renew leases", renewSQL, gs.list, func() []any { return []any{micros(req.Duration)} })
+	return s.write(ctx, "renew leases", renewSQL, gs.sorted(), params{"duration": micros(req.Duration)})
 }
 
-// Settle implements [store.Store].
-func (s *Store) Settle(ctx context.Context, req store.SettleRequest) (store.FencedResult, error) {
+// groupOutcomes merges the outcomes that leave nothing in the history.
+func groupOutcomes(outcomes []store.Outcome) []*group {
 	gs := groups{byKey: map[groupKey]*group{}}
-	for i := range req.Outcomes {
-		o := &req.Outcomes[i]
+	for i := range outcomes {
+		o := &outcomes[i]
 		key := groupKey{action: o.Action, lapses: o.Counts.Lapses}
 		uneventful := o.Counts.Failures == 0 &&
 			(o.Action == store.Complete && o.Counts.Attempts <= 1 || o.Action == store.Release && o.Counts.Attempts == 0)
@@ -173,16 +184,20 @@ func (s *Store) Settle(ctx context.Context, req store.SettleRequest) (store.Fenc
 		}
 		gs.add(o.Lease, key, o)
 	}
-	list := gs.list
-	return s.write(ctx, "write outcomes", settleSQL, list, func() []any {
-		return []any{
-			column(list, func(g *group) int32 { return int32(g.action) }),
-			column(list, func(g *group) bool { return g.single != 0 }),
-			column(list, func(g *group) int64 { return int64(g.outcome.Counts.Attempts) }),
-			column(list, func(g *group) int64 { return int64(g.outcome.Counts.Failures) }),
-			column(list, func(g *group) int32 { return int32(min(g.lapses, 1<<30)) }),
-			column(list, func(g *group) int64 { return micros(g.outcome.Delay) }),
-			column(list, func(g *group) string { return g.outcome.Error }),
-		}
+	return gs.sorted()
+}
+
+// Settle implements [store.Store].
+func (s *Store) Settle(ctx context.Context, req store.SettleRequest) (store.FencedResult, error) {
+	list := groupOutcomes(req.Outcomes)
+	return s.write(ctx, "write outcomes", settleSQL, list, params{
+		"firsts":      column(list, func(g *group) int64 { return firstOf(g.block, g.mask) }),
+		"actions":     column(list, func(g *group) int32 { return int32(g.action) }),
+		"has_history": column(list, func(g *group) bool { return g.single != 0 }),
+		"attempts":    column(list, func(g *group) int64 { return int64(g.outcome.Counts.Attempts) }),
+		"failures":    column(list, func(g *group) int64 { return int64(g.outcome.Counts.Failures) }),
+		"lapses":      column(list, func(g *group) int32 { return int32(min(g.lapses, 1<<30)) }),
+		"delays":      column(list, func(g *group) int64 { return micros(g.outcome.Delay) }),
+		"errors":      column(list, func(g *group) string { return g.outcome.Error }),
 	})
 }

@@ -3,6 +3,7 @@ package pgstore
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 
@@ -22,8 +23,8 @@ func (s transactions) Bind(tx store.Tx) (store.TxWriter, error) {
 	return w, nil
 }
 
-// txWriter writes through an application's transaction. It changes none of that
-// transaction's settings, and works at every isolation level.
+// txWriter writes through an application's transaction. It leaves that transaction's
+// settings as it found them, and works at every isolation level.
 type txWriter struct {
 	store *Store
 	conn  txConn
@@ -31,20 +32,38 @@ type txWriter struct {
 
 func (txWriter) StoreTx() {}
 
-func (w txWriter) query(ctx context.Context, template string, args []any, dest ...any) error {
+func (w txWriter) query(ctx context.Context, template string, p params, dest ...any) error {
 	if w.store.open.Err() != nil {
 		return errClosed
 	}
-	return w.conn.queryRow(ctx, w.store.schema.sql(template), args, dest...)
+	sql, args := w.store.schema.bind(template, p)
+	return w.conn.queryRow(ctx, sql, args, dest...)
+}
+
+const (
+	pinSettings = `
+		SELECT set_config('enable_seqscan', 'off', true)
+		WHERE set_config('msgflux.enable_seqscan', current_setting('enable_seqscan'), true) <> ''`
+	unpinSettings = `SELECT set_config('enable_seqscan', current_setting('msgflux.enable_seqscan'), true)`
+)
+
+// pinned is query for a statement that reads a table. It turns table scans off for
+// that one statement, whose plan may be cached while the table is still empty.
+func (w txWriter) pinned(ctx context.Context, template string, p params, dest ...any) error {
+	if w.store.open.Err() != nil {
+		return errClosed
+	}
+	sql, args := w.store.schema.bind(template, p)
+	return w.conn.queryRowBetween(ctx, pinSettings, unpinSettings, sql, args, dest...)
 }
 
 // guarded is query within a savepoint, so that a taken id does not abort the
 // transaction. Above READ COMMITTED no ON CONFLICT clause can promise that.
-func (w txWriter) guarded(ctx context.Context, template string, args []any, dest ...any) error {
+func (w txWriter) guarded(ctx context.Context, template string, p params, dest ...any) error {
 	if err := w.conn.exec(ctx, "SAVEPOINT msgflux"); err != nil {
 		return err
 	}
-	if err := w.query(ctx, template, args, dest...); err != nil {
+	if err := w.query(ctx, template, p, dest...); err != nil {
 		if undoErr := w.conn.exec(ctx, "ROLLBACK TO SAVEPOINT msgflux; RELEASE SAVEPOINT msgflux"); undoErr != nil {
 			return errors.Join(undoErr, err)
 		}
@@ -53,11 +72,48 @@ func (w txWriter) guarded(ctx context.Context, template string, args []any, dest
 	return w.conn.exec(ctx, "RELEASE SAVEPOINT msgflux")
 }
 
+const databaseSQL = `SELECT {database}`
+
+var errOtherDatabase = fmt.Errorf("pgstore: %w: the transaction is on another database than the store; "+
+	"begin it on the database that the store was opened on", store.ErrRejected)
+
+// reload reads the routes anew, and fails if the transaction is on another database.
+func (w txWriter) reload(ctx context.Context) (*routes, error) {
+	var database string
+	if err := w.query(ctx, databaseSQL, nil, &database); err != nil {
+		return nil, wrap("identify the transaction's database", err)
+	}
+	r, err := w.store.loadRoutes(ctx)
+	if err == nil && r.database != database {
+		err = errOtherDatabase
+	}
+	return r, err
+}
+
+// onOwnDatabase runs a statement that writes nothing unless it is on the database
+// @database. Its first result is the database that it ran on. The store's record of
+// its own is out of date after a restart or failover, so a mismatch is checked anew.
+func (w txWriter) onOwnDatabase(ctx context.Context, run queryFunc, template string, p params, dest ...any) error {
+	for r := w.store.routes.Load(); ; {
+		var database string
+		p["database"] = r.database
+		err := run(ctx, template, p, append([]any{&database}, dest...)...)
+		if err != nil || database == r.database {
+			return err
+		}
+		if r, err = w.reload(ctx); err != nil {
+			return err
+		}
+	}
+}
+
+type queryFunc func(ctx context.Context, template string, p params, dest ...any) error
+
 // holders asks the transaction, which sees its own writes, and then the store,
 // which sees what was committed after the transaction's snapshot.
 func (w txWriter) holders(ctx context.Context, ids []string) (map[string]holder, error) {
 	var found string
-	if err := w.query(ctx, holdersSQL, []any{ids}, &found); err != nil {
+	if err := w.pinned(ctx, holdersSQL, params{"ids": ids, "content": true}, &found); err != nil {
 		return nil, wrap("look for duplicates", err)
 	}
 	holders, err := parseHolders(found)
@@ -75,14 +131,15 @@ func (w txWriter) insert(ctx context.Context, req store.InsertRequest, guard boo
 		query = w.guarded
 	}
 	in := insertion{
-		store: w.store, req: store.LeasedInsertRequest{InsertRequest: req},
-		write: func(p *plan, dest ...any) error {
-			template, args := p.statement(insertOneInTxSQL)
-			return query(ctx, template, args, dest...)
-		},
+		req: store.LeasedInsertRequest{InsertRequest: req}, routes: w.store.routes.Load(),
+		reload:  func() (*routes, error) { return w.reload(ctx) },
 		holders: func(ids []string) (map[string]holder, error) { return w.holders(ctx, ids) },
+		write: func(p *plan, dest ...any) error {
+			template, params := p.statement(false)
+			return query(ctx, template, params, dest...)
+		},
 	}
-	res, err := in.run(ctx)
+	res, err := in.run()
 	return res.InsertResult, in.xid, err
 }
 
@@ -108,7 +165,7 @@ func (w txWriter) Schedule(ctx context.Context, req store.ScheduleRequest) (stor
 		query = w.guarded
 	}
 	var written bool
-	err := query(ctx, scheduleSQL, scheduleArgs(req), &written)
+	err := w.onOwnDatabase(ctx, query, scheduleSQL, scheduleParams(req), &written)
 	if written && err == nil {
 		return store.Placement{Status: store.Stored}, nil
 	}
@@ -128,46 +185,52 @@ func (w txWriter) Schedule(ctx context.Context, req store.ScheduleRequest) (stor
 }
 
 func (w txWriter) Cancel(ctx context.Context, id string) (stopped bool, err error) {
-	err = w.query(ctx, cancelSQL, []any{id}, &stopped)
+	err = w.onOwnDatabase(ctx, w.pinned, cancelSQL, params{"id": id}, &stopped)
 	return stopped, wrap("cancel a schedule", err)
 }
 
-// leaseSQL finds the run that holds message $1 for consumer $2 under token $3.
-const leaseSQL = `
-	SELECT FROM {schema}.deliveries
-	WHERE seq BETWEEN $1::bigint & -64 AND $1::bigint AND consumer = $2::bigint AND token = $3::bigint
-		AND (mask >> ($1::bigint & 63)::int) & 1 = 1`
-
 // completeSQL trusts the transaction's snapshot only while the lease that it sees
-// has not run out, since until then nobody can have taken it over.
+// has not run out, since until then nobody can have taken it over. With @checked,
+// the caller has made sure of the lease outside the transaction.
 const completeSQL = `
 	WITH lease AS (
-		SELECT $5::boolean OR EXISTS (` + leaseSQL + ` AND due > clock_timestamp()) AS current
+		SELECT @checked::boolean OR EXISTS (
+			SELECT FROM {schema}.deliveries
+			WHERE seq BETWEEN @seq::bigint & -64 AND @seq::bigint AND consumer = @consumer::bigint AND token = @token::bigint
+				AND (mask >> (@seq::bigint & 63)::int) & 1 = 1 AND due > clock_timestamp()
+		) AS current
 	), completed AS (
-		INSERT INTO {schema}.tx_completions SELECT $1::bigint, $2::bigint, $4::bigint FROM lease WHERE current
+		INSERT INTO {schema}.tx_completions SELECT @seq::bigint, @consumer::bigint, @attempts::bigint FROM lease
+		WHERE current AND {database} = @database::text
 		ON CONFLICT DO NOTHING RETURNING 1
 	)
-	SELECT current, EXISTS (SELECT FROM completed) FROM lease`
+	SELECT {database}, current, EXISTS (SELECT FROM completed) FROM lease`
 
 const leaseIsCurrentSQL = `
-	SELECT EXISTS (` + leaseSQL + `)
-		AND NOT EXISTS (SELECT FROM {schema}.tx_completions WHERE seq = $1::bigint AND consumer = $2::bigint)`
+	SELECT EXISTS (
+		SELECT FROM {schema}.deliveries
+		WHERE seq BETWEEN @seq::bigint & -64 AND @seq::bigint AND consumer = @consumer::bigint AND token = @token::bigint
+			AND (mask >> (@seq::bigint & 63)::int) & 1 = 1
+	) AND NOT EXISTS (SELECT FROM {schema}.tx_completions WHERE seq = @seq::bigint AND consumer = @consumer::bigint)`
 
 func (w txWriter) Complete(ctx context.Context, req store.CompleteRequest) (bool, error) {
-	lease := []any{req.Lease.Seq, hash(req.Lease.Consumer), req.Lease.Token}
-	attempts := int64(max(req.Counts.Attempts, 1))
+	p := params{
+		"seq": req.Lease.Seq, "consumer": hash(req.Lease.Consumer), "token": req.Lease.Token,
+		"attempts": int64(max(req.Counts.Attempts, 1)), "checked": false,
+	}
 	var current, completed bool
-	err := w.query(ctx, completeSQL, append(lease, attempts, false), &current, &completed)
+	err := w.onOwnDatabase(ctx, w.pinned, completeSQL, p, &current, &completed)
 	if err != nil || current {
 		return completed, wrap("complete", err)
 	}
 
 	// The snapshot may be older than the last renewal.
 	t := w.store.begin(relaxed)
-	into(t.add(leaseIsCurrentSQL, lease...), &current)
+	into(t.add(leaseIsCurrentSQL, p), &current)
 	if err := t.commit(ctx, w.store.own, "check a lease"); err != nil || !current {
 		return false, err
 	}
-	err = w.query(ctx, completeSQL, append(lease, attempts, true), &current, &completed)
+	p["checked"] = true
+	err = w.onOwnDatabase(ctx, w.pinned, completeSQL, p, &current, &completed)
 	return completed, wrap("complete", err)
 }

@@ -1,12 +1,14 @@
 package pgstore
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
 	"fmt"
 	"reflect"
 	"sync"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
@@ -36,6 +38,8 @@ func (s *Store) SQLTx(tx *sql.Tx) store.Tx {
 type txConn interface {
 	exec(ctx context.Context, sql string) error
 	queryRow(ctx context.Context, sql string, args []any, dest ...any) error
+	// queryRowBetween is queryRow with one statement before it and one after.
+	queryRowBetween(ctx context.Context, before, after, sql string, args []any, dest ...any) error
 }
 
 type pgxConn struct{ tx pgx.Tx }
@@ -49,11 +53,30 @@ func (c pgxConn) queryRow(ctx context.Context, sql string, args []any, dest ...a
 	return c.tx.QueryRow(ctx, sql, args...).Scan(dest...)
 }
 
+func (c pgxConn) queryRowBetween(ctx context.Context, before, after, sql string, args []any, dest ...any) error {
+	var batch pgx.Batch
+	batch.Queue(before)
+	into(batch.Queue(sql, args...), dest...)
+	batch.Queue(after)
+	return c.tx.SendBatch(ctx, &batch).Close()
+}
+
 type sqlConn struct{ tx *sql.Tx }
 
 func (c sqlConn) exec(ctx context.Context, sql string) error {
 	_, err := c.tx.ExecContext(ctx, sql)
 	return err
+}
+
+func (c sqlConn) queryRowBetween(ctx context.Context, before, after, sql string, args []any, dest ...any) error {
+	if err := c.exec(ctx, before); err != nil {
+		return err
+	}
+	err := c.queryRow(ctx, sql, args, dest...)
+	// A context that ends between two statements leaves the transaction usable.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+	defer cancel()
+	return cmp.Or(err, c.exec(ctx, after))
 }
 
 // A type map is costly to make and not safe for concurrent use.

@@ -1,0 +1,144 @@
+package pgstore
+
+// Lines of keys are moved by claims alone, under one lock for each consumer.
+// Publishers only add runs in the arrived state, and outcomes only note the keys
+// that they touched. So neither takes a lock on a key, and an application's long
+// transaction holds nobody up.
+//
+// Only the first of a line is in a claimable state. The rest are outside the
+// index that claims read, however many they are.
+
+// lines is what a claim learns about its consumer's lines.
+type lines struct {
+	unmoved bool // there are lines, and the claim left them alone
+	ordered bool // the consumer has an order
+	lining  bool // that order has yet to be applied to the backlog
+}
+
+// linesSQL returns the first arrival and the first touch that are still to be taken
+// in, and then the fields of [lines].
+const linesSQL = `
+	SELECT (
+			SELECT seq FROM {schema}.deliveries
+			WHERE consumer = @consumer::bigint AND state = {arrived} AND seq >= (
+				SELECT least(@from_seq::bigint, min(seq)) FROM {schema}.rewinds
+				WHERE consumer = @consumer::bigint AND at >= @rewinds_from::timestamptz)
+			ORDER BY seq LIMIT 1
+		), (
+			SELECT id FROM {schema}.touched_keys WHERE consumer = @consumer::bigint AND id >= @from_touch::bigint ORDER BY id LIMIT 1
+		), NOT @with_keys::boolean AND (
+			SELECT key FROM {schema}.deliveries WHERE consumer = @consumer::bigint AND key IS NOT NULL ORDER BY key LIMIT 1
+		) IS NOT NULL,
+		count(*) FILTER (WHERE key_order <> {unordered}) > 0, count(lining_from) > 0
+	FROM {schema}.consumers WHERE id = @consumer::bigint`
+
+// lineUpSQL puts about a thousand of the oldest arrivals in their lines. It takes
+// whole blocks, since runs of different types interleave within one.
+const lineUpSQL = `
+	WITH oldest AS MATERIALIZED (
+		SELECT seq, sum(bit_count(mask::bit(64))) OVER (ORDER BY seq ROWS UNBOUNDED PRECEDING) AS total FROM (
+			SELECT seq, mask FROM {schema}.deliveries
+			WHERE consumer = @consumer::bigint AND state = {arrived} AND seq >= (
+				SELECT least(@from_seq::bigint, min(seq)) FROM {schema}.rewinds
+				WHERE consumer = @consumer::bigint AND at >= @rewinds_from::timestamptz)
+			ORDER BY seq LIMIT 256
+		) runs
+		WHERE (SELECT lining_from IS NULL FROM {schema}.consumers WHERE id = @consumer::bigint)
+	), taken AS (
+		DELETE FROM {schema}.deliveries
+		WHERE consumer = @consumer::bigint AND state = {arrived}
+			AND seq BETWEEN (SELECT min(seq) FROM oldest) AND (SELECT max(seq) | 63 FROM oldest WHERE total <= 1024)
+		RETURNING seq, mask, due, since, size, lapses, type
+	), arrivals AS MATERIALIZED (
+		SELECT m.seq, m.key, t.due, t.since, t.size, t.lapses, t.type, row_number() OVER (PARTITION BY m.key ORDER BY m.seq) AS place
+		FROM taken t, LATERAL (
+			SELECT seq, key FROM {schema}.messages m
+			WHERE m.seq BETWEEN t.seq AND t.seq | 63 AND (t.mask >> (m.seq & 63)::int) & 1 = 1 OFFSET 0
+		) m
+	), touched AS (
+		INSERT INTO {schema}.touched_keys (consumer, keys)
+		SELECT @consumer::bigint, array_agg(key) FROM arrivals
+		WHERE place = 1 AND (SELECT key_order = {latest_only} FROM {schema}.consumers WHERE id = @consumer::bigint)
+		HAVING count(*) > 0
+	), lined AS (
+		INSERT INTO {schema}.deliveries (seq, mask, consumer, due, since, size, lapses, state, type, key)
+		SELECT seq, 1::bigint << (seq & 63)::int, @consumer::bigint, due, since, size, lapses,
+			CASE WHEN place > 1 OR EXISTS (
+					SELECT FROM {schema}.deliveries d WHERE d.consumer = @consumer::bigint AND d.key = a.key AND d.state <= {queued} OFFSET 0
+				) THEN {queued}
+				WHEN due > {now} THEN {failed}
+				ELSE {waiting} END,
+			type, key
+		FROM arrivals a
+		RETURNING state, due
+	)
+	INSERT INTO {schema}.rewinds (consumer, at, due)
+	SELECT @consumer::bigint, {now}, min(due) FROM lined WHERE state = {waiting} HAVING min(due) < {now} - {slack}`
+
+// advanceSQL makes the next of each touched line claimable, where nothing holds its key.
+const advanceSQL = `
+	WITH taken AS (
+		DELETE FROM {schema}.touched_keys
+		WHERE consumer = @consumer::bigint AND id >= @from_touch::bigint
+			AND (SELECT key_order <> {latest_only} AND lining_from IS NULL FROM {schema}.consumers WHERE id = @consumer::bigint)
+		RETURNING keys
+	), first AS MATERIALIZED (
+		SELECT f.* FROM (SELECT DISTINCT unnest(keys) AS key FROM taken) touched, LATERAL (
+			SELECT seq, id, state FROM {schema}.deliveries d
+			WHERE d.consumer = @consumer::bigint AND d.key = touched.key AND d.state <= {queued}
+			ORDER BY d.state, d.seq LIMIT 1
+		) f WHERE f.state = {queued}
+	), advanced AS (
+		UPDATE {schema}.deliveries d SET state = CASE WHEN d.due > {now} THEN {failed} ELSE {waiting} END
+		FROM first p WHERE d.seq = p.seq AND d.id = p.id
+		RETURNING d.due
+	)
+	INSERT INTO {schema}.rewinds (consumer, at, due)
+	SELECT @consumer::bigint, {now}, min(due) FROM advanced HAVING min(due) < {now} - {slack}`
+
+// collapseSQL is advanceSQL for LatestOnly, where lines are short. It first ends
+// what a newer message replaces. The one that goes next takes over the earliest
+// due time, so a key that keeps changing does not keep losing its turn.
+const collapseSQL = `
+	WITH taken AS (
+		DELETE FROM {schema}.touched_keys
+		WHERE consumer = @consumer::bigint AND id >= @from_touch::bigint
+			AND (SELECT key_order = {latest_only} AND lining_from IS NULL FROM {schema}.consumers WHERE id = @consumer::bigint)
+		RETURNING keys
+	), line AS (
+		SELECT d.*, d.state <> {leased} AND d.seq < max(d.seq) OVER (PARTITION BY d.key, d.type) AS outdated
+		FROM (SELECT DISTINCT unnest(keys) AS key FROM taken) touched, LATERAL (
+			SELECT * FROM {schema}.deliveries d WHERE d.consumer = @consumer::bigint AND d.key = touched.key OFFSET 0
+		) d
+	), judged AS MATERIALIZED (
+		SELECT seq, id, outdated, min(due) FILTER (WHERE state IN ({waiting}, {failed}, {queued})) OVER whole AS due,
+			NOT bool_or(state <= {dead_holding} AND NOT outdated) OVER whole
+				AND seq = min(seq) FILTER (WHERE state = {queued} AND NOT outdated) OVER whole AS next
+		FROM line WINDOW whole AS (PARTITION BY key)
+	), replaced AS (
+		DELETE FROM {schema}.deliveries d USING judged p WHERE p.outdated AND d.seq = p.seq AND d.id = p.id
+		RETURNING d.seq, d.mask, d.since, d.type
+	), recorded AS (
+		INSERT INTO {schema}.history (seq, consumer, type, ending) SELECT seq, @consumer::bigint, type, 'superseded' FROM replaced
+		ON CONFLICT (seq, consumer) DO UPDATE SET ending = excluded.ending
+	), finished AS (
+		INSERT INTO {schema}.finished (consumer, at, block, mask)
+		SELECT @consumer::bigint, since, seq & -64, bit_or(mask) FROM replaced GROUP BY since, seq & -64
+		ON CONFLICT DO NOTHING
+	), advanced AS (
+		UPDATE {schema}.deliveries d SET state = CASE WHEN p.due > {now} THEN {failed} ELSE {waiting} END, due = p.due
+		FROM judged p WHERE p.next AND d.seq = p.seq AND d.id = p.id
+		RETURNING d.due
+	)
+	INSERT INTO {schema}.rewinds (consumer, at, due)
+	SELECT @consumer::bigint, {now}, min(due) FROM advanced HAVING min(due) < {now} - {slack}`
+
+func (t *transaction) lockKeys(consumer string) { t.lock("keys\x00" + consumer) }
+
+// moveLines queues the statements that bring a consumer's lines up to date.
+func (t *transaction) moveLines(consumer string, p params) {
+	t.lockKeys(consumer)
+	t.add(lineUpSQL, p)
+	t.add(advanceSQL, p)
+	t.add(collapseSQL, p)
+}

@@ -1,0 +1,131 @@
+package pgstore
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/msgflux-go/msgflux/store"
+)
+
+// setOrderSQL gives a consumer the order @order, or if that is null, the strictest
+// that its processes ask for. A process that has announced itself without declaring
+// may rely on the present order, so it counts as asking for that. Among the orders
+// other than unordered, the lowest number is the strictest.
+//
+// A change lets go of the keys that dead letters hold, and a first order starts the
+// lining up of the backlog. There is a row only if the order changed.
+const setOrderSQL = `
+	WITH asked AS (
+		SELECT key_order FROM {schema}.terms WHERE consumer = @consumer::bigint AND (expires > {now} OR process = @process::text)
+		UNION ALL
+		SELECT key_order FROM {schema}.consumers WHERE id = @consumer::bigint AND EXISTS (
+			SELECT FROM {schema}.processes p
+			WHERE p.consumer = @consumer::bigint AND p.expires > {now}
+				AND NOT EXISTS (SELECT FROM {schema}.terms t WHERE t.process = p.process AND t.expires > {now} OFFSET 0))
+	), wanted AS MATERIALIZED (
+		SELECT coalesce(@order::smallint, min(nullif(key_order, {unordered})), {unordered}) AS key_order FROM asked
+	), changed AS (
+		UPDATE {schema}.consumers c SET key_order = w.key_order,
+			lining_from = CASE WHEN w.key_order = {unordered} THEN NULL WHEN c.key_order = {unordered} THEN 0 ELSE lining_from END
+		FROM wanted w WHERE c.id = @consumer::bigint AND c.key_order <> w.key_order
+		RETURNING c.id
+	), freed AS (
+		UPDATE {schema}.deliveries SET state = {dead}
+		WHERE EXISTS (SELECT FROM changed) AND consumer = @consumer::bigint AND key IS NOT NULL AND state = {dead_holding}
+		RETURNING key
+	), touched AS (
+		INSERT INTO {schema}.touched_keys (consumer, keys) SELECT @consumer::bigint, array_agg(key) FROM freed HAVING count(*) > 0
+	)
+	SELECT nextval({routes_version}) FROM changed`
+
+// setOrder queues setOrderSQL. The transaction must hold the lock on the routes.
+func (t *transaction) setOrder(consumer, process string, order *store.Order, changed *bool) {
+	t.lockKeys(consumer)
+	var version int64
+	q := t.add(setOrderSQL, params{"consumer": hash(consumer), "process": process, "order": order})
+	each(q, []any{&version}, func() { *changed = true })
+}
+
+type keys struct{ *Store }
+
+func (s keys) SetOrders(ctx context.Context, orders map[string]store.Order) error {
+	if len(orders) == 0 {
+		return nil
+	}
+	names := slices.Sorted(maps.Keys(orders))
+	if err := s.addConsumers(ctx, names); err != nil {
+		return err
+	}
+	return s.changeRoutes(ctx, "record key orders", func(t *transaction) {
+		for _, name := range names {
+			t.setOrder(name, "", new(orders[name]), new(bool))
+		}
+	})
+}
+
+// lineUpBacklogSQL applies a new order to one page of a consumer's backlog, by
+// rising message number. It takes the messages that have keys out of their runs.
+// Those that wait become arrivals, which claims put in their lines when the last
+// page is done. Those that are leased go straight into their lines, out of turn.
+const lineUpBacklogSQL = `
+	WITH page AS MATERIALIZED (
+		SELECT min(seq) & -64 AS low, max(seq) | 63 AS high, count(*) = 64 AS more FROM (
+			SELECT seq FROM {schema}.deliveries
+			WHERE seq >= (SELECT lining_from FROM {schema}.consumers WHERE id = @consumer::bigint)
+				AND consumer + 0 = @consumer::bigint AND state IN ({waiting}, {failed}, {leased}) AND key IS NULL
+			ORDER BY seq LIMIT 64
+		) runs
+	), runs AS MATERIALIZED (
+		SELECT d.*, keyed.mask AS keyed, keyed.seqs, keyed.keys
+		FROM (
+			SELECT * FROM {schema}.deliveries
+			WHERE seq BETWEEN (SELECT low FROM page) AND (SELECT high FROM page)
+				AND consumer + 0 = @consumer::bigint AND state IN ({waiting}, {failed}, {leased}) AND key IS NULL
+			ORDER BY seq, id FOR UPDATE
+		) d, LATERAL (
+			SELECT bit_or(1::bigint << (m.seq & 63)::int) AS mask, array_agg(m.seq) AS seqs, array_agg(m.key) AS keys
+			FROM {schema}.messages m
+			WHERE m.seq BETWEEN d.seq AND d.seq | 63 AND (d.mask >> (m.seq & 63)::int) & 1 = 1 AND length(m.key) > 0
+		) keyed
+		WHERE keyed.mask IS NOT NULL
+	), emptied AS (
+		DELETE FROM {schema}.deliveries d USING runs p WHERE p.keyed = p.mask AND d.seq = p.seq AND d.id = p.id
+	), shrunk AS (
+		UPDATE {schema}.deliveries d SET mask = p.mask & ~p.keyed FROM runs p WHERE p.keyed <> p.mask AND d.seq = p.seq AND d.id = p.id
+	), arrived AS (
+		INSERT INTO {schema}.deliveries (seq, mask, consumer, due, since, size, lapses, state, type)
+		SELECT seq, keyed, consumer, due, since, size, lapses, {arrived}, type FROM runs WHERE state <> {leased}
+	), running AS (
+		INSERT INTO {schema}.deliveries (seq, mask, consumer, token, due, since, size, lapses, state, type, key, out_of_turn)
+		SELECT m.seq, 1::bigint << (m.seq & 63)::int, consumer, token, due, since, size, lapses, {leased}, type, m.key, true
+		FROM runs, unnest(seqs, keys) m(seq, key) WHERE state = {leased}
+	), rewound AS (
+		INSERT INTO {schema}.rewinds (consumer, at, seq) SELECT @consumer::bigint, {now}, min(seq) FROM runs HAVING count(*) > 0
+	)
+	UPDATE {schema}.consumers SET lining_from = (SELECT high + 1 FROM page WHERE more)
+	WHERE id = @consumer::bigint AND lining_from IS NOT NULL`
+
+// lineUpBacklog has a transaction of its own, because it waits for rows that an
+// outcome may have locked, and must hold no other consumer's rows meanwhile.
+func (s *Store) lineUpBacklog(ctx context.Context, conn *pgxpool.Conn, consumer string) error {
+	t := s.begin(relaxed)
+	t.lockKeys(consumer)
+	t.add(lineUpBacklogSQL, params{"consumer": hash(consumer)})
+	return t.commitOn(ctx, conn)
+}
+
+const lineUpAgainSQL = `
+	UPDATE {schema}.consumers SET lining_from = least(lining_from, @seq::bigint & -64)
+	WHERE id = @consumer::bigint AND key_order <> {unordered}`
+
+// lineUpAgain is for a message that the lining up missed, because the transaction
+// that published it was still open.
+func (s *Store) lineUpAgain(ctx context.Context, conn *pgxpool.Conn, consumer string, seq int64) error {
+	t := s.begin(relaxed)
+	t.lockKeys(consumer)
+	t.add(lineUpAgainSQL, params{"consumer": hash(consumer), "seq": seq})
+	return t.commitOn(ctx, conn)
+}
