@@ -58,7 +58,7 @@ func (s *Store) fetch(ctx context.Context, conn *pgxpool.Conn, token int64, clai
 	var withheld []store.Outcome
 	for _, c := range claims {
 		before := len(withheld)
-		var missed []int64 // these have keys, and are in no line
+		missed := false // a message that has a key and is in no line
 		for _, e := range c.inOrder() {
 			lease := store.Lease{Consumer: c.Consumer, Seq: e.seq, Token: token}
 			p := pasts[deliveryKey{e.seq, c.id}]
@@ -69,7 +69,7 @@ func (s *Store) fetch(ctx context.Context, conn *pgxpool.Conn, token int64, clai
 				// Its handler committed the completion, and died before the run was told.
 				withheld = append(withheld, store.Outcome{Lease: lease, Action: store.Complete})
 			case c.lines.ordered && !e.run.inLine && msgs[i].Key != "":
-				missed = append(missed, e.seq)
+				missed = true
 				fallthrough
 			case e.run.outOfTurn:
 				// It must take its place in its key's line first.
@@ -80,8 +80,8 @@ func (s *Store) fetch(ctx context.Context, conn *pgxpool.Conn, token int64, clai
 				res.Deliveries = append(res.Deliveries, store.Delivery{Lease: lease, Message: msg, Counts: p.counts})
 			}
 		}
-		if len(missed) > 0 {
-			if err := s.lineUpAgain(ctx, conn, c.Consumer, slices.Min(missed)); err != nil {
+		if missed {
+			if err := s.lineUpAgain(ctx, conn, c.Consumer); err != nil {
 				return err
 			}
 		}

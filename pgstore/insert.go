@@ -132,8 +132,8 @@ func hasChosenID(msgs []store.Message) bool {
 
 // insertion is one insert, through the pool or through a transaction.
 type insertion struct {
-	routes *routes
-	reload func() (*routes, error)
+	routes  *routes
+	reload  func() (*routes, error)
 	req     store.LeasedInsertRequest
 	write   func(p *plan, dest ...any) error
 	holders func(ids []string) (map[string]holder, error)

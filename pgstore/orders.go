@@ -66,6 +66,16 @@ func (s keys) SetOrders(ctx context.Context, orders map[string]store.Order) erro
 	})
 }
 
+// boundBacklogSQL finds where a consumer's backlog begins and ends, once for each new order.
+const boundBacklogSQL = `
+	UPDATE {schema}.consumers SET (lining_from, lining_to) = (
+		SELECT min(seq + 0) & -64, max(seq + 0) FROM {schema}.subscriptions s, LATERAL (
+			SELECT seq FROM {schema}.deliveries d
+			WHERE d.consumer = s.consumer AND d.type = s.type AND d.state + 0 <= {leased} AND d.key IS NULL ORDER BY d.due OFFSET 0
+		) d
+		WHERE s.consumer = @consumer::bigint)
+	WHERE id = @consumer::bigint AND lining_from = 0`
+
 // lineUpBacklogSQL applies a new order to one page of a consumer's backlog, by
 // rising message number. It takes the messages that have keys out of their runs.
 // Those that wait become arrivals, which claims put in their lines when the last
@@ -75,6 +85,7 @@ const lineUpBacklogSQL = `
 		SELECT min(seq) & -64 AS low, max(seq) | 63 AS high, count(*) = 64 AS more FROM (
 			SELECT seq FROM {schema}.deliveries
 			WHERE seq >= (SELECT lining_from FROM {schema}.consumers WHERE id = @consumer::bigint)
+				AND seq <= (SELECT lining_to FROM {schema}.consumers WHERE id = @consumer::bigint)
 				AND consumer + 0 = @consumer::bigint AND state IN ({waiting}, {failed}, {leased}) AND key IS NULL
 			ORDER BY seq LIMIT 64
 		) runs
@@ -113,19 +124,19 @@ const lineUpBacklogSQL = `
 func (s *Store) lineUpBacklog(ctx context.Context, conn *pgxpool.Conn, consumer string) error {
 	t := s.begin(relaxed)
 	t.lockKeys(consumer)
-	t.add(lineUpBacklogSQL, params{"consumer": hash(consumer)})
+	p := params{"consumer": hash(consumer)}
+	t.add(boundBacklogSQL, p)
+	t.add(lineUpBacklogSQL, p)
 	return t.commitOn(ctx, conn)
 }
 
-const lineUpAgainSQL = `
-	UPDATE {schema}.consumers SET lining_from = least(lining_from, @seq::bigint & -64)
-	WHERE id = @consumer::bigint AND key_order <> {unordered}`
+const lineUpAgainSQL = `UPDATE {schema}.consumers SET lining_from = 0 WHERE id = @consumer::bigint AND key_order <> {unordered}`
 
 // lineUpAgain is for a message that the lining up missed, because the transaction
 // that published it was still open.
-func (s *Store) lineUpAgain(ctx context.Context, conn *pgxpool.Conn, consumer string, seq int64) error {
+func (s *Store) lineUpAgain(ctx context.Context, conn *pgxpool.Conn, consumer string) error {
 	t := s.begin(relaxed)
 	t.lockKeys(consumer)
-	t.add(lineUpAgainSQL, params{"consumer": hash(consumer), "seq": seq})
+	t.add(lineUpAgainSQL, params{"consumer": hash(consumer)})
 	return t.commitOn(ctx, conn)
 }

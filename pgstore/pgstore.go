@@ -35,9 +35,11 @@ type Store struct {
 	open      context.Context // ends at Close
 	close     context.CancelFunc
 
-	routes    atomic.Pointer[routes]
-	reaped    atomic.Pointer[time.Time]
-	claimants sync.Map // consumer name → *claimant
+	routes     atomic.Pointer[routes]
+	reaped     atomic.Pointer[time.Time]
+	claimants  sync.Map // consumer name and types → *claimant
+	promotions cursor
+	writers    writerWatch
 }
 
 var _ store.Store = (*Store)(nil)
@@ -122,7 +124,7 @@ func (s *Store) Close() error {
 func (s *Store) Capabilities() store.Capabilities {
 	caps := store.Capabilities{
 		Scheduler: scheduler{s}, Leaser: leaser{s}, Transactions: transactions{s},
-		Keys: keys{s}, Periodic: periodic{s}, Admin: admin{s},
+		Keys: keys{s}, Periodic: periodic{s}, Admin: admin{s}, Fleet: fleet{s},
 	}
 	if !s.cfg.noNotify {
 		caps.Wakeups = wakeups{s}

@@ -79,18 +79,24 @@ const removeSQL = `
 	)
 	SELECT count(*) FROM gone`
 
-// moveWalkSQL moves the walk past a page, and reports whether it should go on at
-// once. It does so while it finds something to remove, and through the messages that
-// were there before the finished table. Otherwise it rests for a hundred times as
-// long as the page took, and after the last page it starts again.
+// moveWalkSQL moves the walk past a page, or back to the start after the last, and
+// reports whether it should go on at once. It does so while it finds something to
+// remove, and through the messages that were there before the finished table.
+// Otherwise it rests for a hundred times as long as the page took.
 const moveWalkSQL = `
-	WITH moved AS (
-		INSERT INTO {schema}.purge_walk AS w (seq, hurry_to, rest_until) VALUES (@last::bigint, 0, {now})
-		ON CONFLICT (only_row) DO UPDATE SET
-			seq = CASE WHEN @full::boolean OR @removed::boolean OR @last::bigint < w.hurry_to
-				THEN greatest(w.seq, @last::bigint) ELSE 0 END,
-			hurry_to = CASE WHEN @last::bigint < w.hurry_to THEN w.hurry_to ELSE 0 END,
-			rest_until = CASE WHEN @removed::boolean OR @last::bigint < w.hurry_to THEN {now} ELSE {now} + 100 * @took::bigint * {us} END
+	WITH hurry AS MATERIALIZED (
+		SELECT (
+			SELECT m.seq FROM {schema}.messages m
+			WHERE m.seq > (SELECT greatest(seq, @last::bigint) FROM {schema}.purge_walk) AND m.seq <= (SELECT hurry_to FROM {schema}.purge_walk)
+			ORDER BY m.seq LIMIT 1
+		) IS NOT NULL AS hurry
+	), moved AS (
+		INSERT INTO {schema}.purge_walk AS w (seq, hurry_to, rest_until) VALUES (0, 0, {now})
+		ON CONFLICT (only_row) DO UPDATE SET (seq, hurry_to, rest_until) = (
+			SELECT CASE WHEN hurry OR @full::boolean THEN greatest(w.seq, @last::bigint) ELSE 0 END,
+				CASE WHEN hurry THEN w.hurry_to ELSE 0 END,
+				CASE WHEN hurry OR @full::boolean AND @removed::boolean THEN {now} ELSE {now} + 100 * @took::bigint * {us} END
+			FROM hurry)
 		WHERE w.rest_until <= {now}
 		RETURNING rest_until
 	)

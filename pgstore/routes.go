@@ -11,10 +11,10 @@ import (
 // routes is a copy of the subscriptions, from which inserts are planned. Each
 // insert checks its version, and inserts nothing if that is out of date.
 type routes struct {
-	version int64
+	version  int64
 	database string // the value of {database}
-	all     []store.Subscription
-	byType  map[string]*fanout
+	all      []store.Subscription
+	byType   map[string]*fanout
 }
 
 // fanout is the consumers of one type.
@@ -127,7 +127,9 @@ func (s *Store) advanceRoutes(ctx context.Context, doing string) error {
 	return t.commit(ctx, s.own, doing)
 }
 
-func (s *Store) loadRoutes(ctx context.Context) (*routes, error) { return s.readRoutes(ctx, shareLockSQL) }
+func (s *Store) loadRoutes(ctx context.Context) (*routes, error) {
+	return s.readRoutes(ctx, shareLockSQL)
+}
 
 // readRoutes keeps what it reads for later inserts, if it got the lock.
 func (s *Store) readRoutes(ctx context.Context, lock string) (*routes, error) {

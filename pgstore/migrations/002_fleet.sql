@@ -3,9 +3,10 @@ ALTER TABLE {schema}.migrations ADD COLUMN oldest integer NOT NULL DEFAULT 1;
 
 ALTER TABLE {schema}.consumers
     ADD COLUMN retention bigint NOT NULL DEFAULT 0, -- in microseconds
-    -- While a new order is being applied to the backlog, the number of the first
-    -- message that has not been looked at.
-    ADD COLUMN lining_from bigint;
+    -- While a new order is being applied to the backlog, the numbers of the messages
+    -- that have yet to be looked at. lining_from is 0 until they are known.
+    ADD COLUMN lining_from bigint,
+    ADD COLUMN lining_to bigint;
 
 -- Set on a delivery that was leased before its consumer had an order. It holds its
 -- key while the lease lasts, and then goes to its proper place in the line.
