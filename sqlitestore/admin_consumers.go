@@ -92,7 +92,7 @@ func (a admin) Unsubscribe(ctx context.Context, req store.UnsubscribeRequest) (s
 		res.Ended = s.exec(`UPDATE msgflux_routes SET subscribed = 0 WHERE subscribed AND id IN (`+theseRoutes+`)`, consumer, req.Type)
 		s.exec(`UPDATE msgflux_consumers SET paused = 0 WHERE id = ? AND NOT `+isSubscribed, consumer)
 
-		batch := collect(s.rows(selectDeliveries+`WHERE route IN (`+theseRoutes+`) LIMIT ?3`,
+		batch := collect(s.rows(selectDeliveries+`INDEXED BY msgflux_deliveries_due WHERE route IN (`+theseRoutes+`) LIMIT ?3`,
 			consumer, req.Type, unsubscribeBatch+1), scanDelivery)
 		res.Discarded, res.More = min(len(batch), unsubscribeBatch), len(batch) > unsubscribeBatch
 		for _, d := range batch[:res.Discarded] {

@@ -13,15 +13,16 @@ import (
 
 const (
 	selectMatchingRoutes = `
-		SELECT r.id, c.name, r.type
-		FROM msgflux_routes r CROSS JOIN msgflux_consumers c ON c.id = r.consumer
-		WHERE ?1 IN ('', c.name) AND ?2 IN ('', r.type)`
+		SELECT r.id, (SELECT name FROM msgflux_consumers WHERE id = r.consumer) AS name, r.type
+		FROM msgflux_routes r
+		WHERE ?1 IN ('', name) AND ?2 IN ('', r.type)`
 
 	// matchingDead takes the six parameters of deadRange.args. The route and the
 	// Seqs narrow the range of the index; the error and its time are tested row by row.
+	// Without the plus, SQLite reads the index past the last of the Seqs.
 	matchingDead = `
 		FROM msgflux_deliveries d INDEXED BY msgflux_deliveries_dead_route
-		CROSS JOIN msgflux_errors e ON e.id = d.last_error
+		CROSS JOIN msgflux_errors e` + byErrorSource + `ON e.seq = +d.seq AND e.consumer = d.consumer AND e.id = d.last_error
 		WHERE d.` + isDead + ` AND d.route = ?1 AND d.seq BETWEEN ?2 AND ?3
 			AND (?4 = '' OR instr(e.error, ?4)) AND e.at >= ?5 AND e.at < ?6`
 

@@ -12,11 +12,13 @@ import (
 const (
 	selectStatus = `
 		SELECT ` + messageColumns + `, max(m.seq, 0), s.due, s.cancelled_at IS NOT NULL
-		FROM msgflux_messages m LEFT JOIN msgflux_schedules s ON s.id = m.id `
+		FROM msgflux_messages m`
+	withSchedule = ` LEFT JOIN msgflux_schedules s` + byScheduleID + `ON s.id = m.id `
+	byKey        = ` INDEXED BY msgflux_messages_key`
 
-	findByID       = selectStatus + `WHERE m.id = ? LIMIT ?`
-	findUnpromoted = selectStatus + `WHERE m.key = ? AND m.seq < 0 ORDER BY m.seq LIMIT ?`
-	findByKey      = selectStatus + `WHERE m.key = ? AND m.seq > 0 ORDER BY m.seq DESC LIMIT ?`
+	findByID       = selectStatus + byMessageID + withSchedule + `WHERE m.id = ? LIMIT ?`
+	findUnpromoted = selectStatus + byKey + withSchedule + `WHERE m.key = ? AND m.seq < 0 ORDER BY m.seq LIMIT ?`
+	findByKey      = selectStatus + byKey + withSchedule + `WHERE m.key = ? AND m.seq > 0 ORDER BY m.seq DESC LIMIT ?`
 
 	// A consumer of the message with no row in either table completed it at the
 	// first try.
@@ -32,19 +34,17 @@ const (
 				ELSE coalesce(f.state, '` + string(store.Completed) + `')
 			END,
 			coalesce(d.attempts, f.attempts, 1), d.due
-		FROM msgflux_messages m
-		CROSS JOIN json_each(m.consumers) got
+		FROM json_each((SELECT consumers FROM msgflux_messages WHERE seq = ?1)) got
 		CROSS JOIN msgflux_consumers c ON c.id = got.value
-		LEFT JOIN msgflux_deliveries d ON d.seq = m.seq AND d.consumer = c.id
-		LEFT JOIN msgflux_finished f ON f.seq = m.seq AND f.consumer = c.id
-		WHERE m.seq = ?1
+		LEFT JOIN msgflux_deliveries d` + byDelivery + `ON d.seq = ?1 AND d.consumer = c.id
+		LEFT JOIN msgflux_finished f ON f.seq = ?1 AND f.consumer = c.id
 		ORDER BY c.name`
 
 	// Schedules are listed one due time after another, so that a list of one type
 	// leaps over the times at which only other types are due.
 	selectSchedulesAt = `
 		SELECT s.id, s.type, m.key
-		FROM msgflux_schedules s INDEXED BY msgflux_schedules_due CROSS JOIN msgflux_messages m ON m.id = s.id
+		FROM msgflux_schedules s INDEXED BY msgflux_schedules_due CROSS JOIN msgflux_messages m` + byMessageID + `ON m.id = s.id
 		WHERE s.due = ?1 AND s.id > ?2 AND ?3 IN ('', s.type)
 		ORDER BY s.id
 		LIMIT ?4`
@@ -80,7 +80,7 @@ func deliveryStatuses(s *session, seq int64) []store.DeliveryStatus {
 		if d.State == store.Failed {
 			d.Due = timeAt(row.ColumnInt64(4))
 		}
-		d.Errors = collect(s.rows(`SELECT at, error FROM msgflux_errors`+thisDelivery+` ORDER BY id`, seq, row.ColumnInt64(0)), scanFailure)
+		d.Errors = collect(s.rows(`SELECT at, error FROM msgflux_errors`+byErrorSource+thisDelivery+` ORDER BY id`, seq, row.ColumnInt64(0)), scanFailure)
 		return d
 	})
 }

@@ -26,9 +26,11 @@ const (
 	newLapses  = `d.lapses + (d.state = ` + leased + `)`
 
 	selectRun = `
-		SELECT ` + messageColumns + `, d.seq, d.attempts, d.failures, ` + newLapses + `
-		FROM msgflux_deliveries d CROSS JOIN msgflux_messages m ON m.seq = d.seq` + claimedRun + `
+		SELECT d.seq, d.attempts, d.failures, ` + newLapses + `
+		FROM msgflux_deliveries d` + byDelivery + claimedRun + `
 		ORDER BY d.seq`
+
+	selectMessage = `SELECT ` + messageColumns + ` FROM msgflux_messages m WHERE m.seq = ?`
 
 	leaseRun = `
 		UPDATE OR FAIL msgflux_deliveries AS d
@@ -69,11 +71,13 @@ func claim(s *session, req store.ClaimRequest, want store.Want, res *store.Claim
 	for run := range runs(due[:min(len(due), limit)], func(a, b candidate) bool { return b.seq == a.seq+1 }) {
 		first, last, consumer := run[0].seq, run[0].seq, run[0].consumer
 		for row := range s.rows(selectRun, first, run[len(run)-1].seq, consumer) {
-			last = row.ColumnInt64(8)
+			last = row.ColumnInt64(0)
 			d := store.Delivery{
-				Lease:   store.Lease{Consumer: want.Consumer, Seq: last, Token: req.Token},
-				Message: scanMessage(row),
-				Counts:  store.Counts{Attempts: row.ColumnInt(9), Failures: row.ColumnInt(10), Lapses: row.ColumnInt(11)},
+				Lease:  store.Lease{Consumer: want.Consumer, Seq: last, Token: req.Token},
+				Counts: store.Counts{Attempts: row.ColumnInt(1), Failures: row.ColumnInt(2), Lapses: row.ColumnInt(3)},
+			}
+			for stored := range s.rows(selectMessage, last) {
+				d.Message = scanMessage(stored)
 			}
 			res.Deliveries = append(res.Deliveries, d)
 			if bytes += len(d.Message.Payload); bytes >= want.MaxBytes {

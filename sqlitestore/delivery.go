@@ -30,6 +30,17 @@ const (
 	stateBlocked
 )
 
+// An application's ANALYZE may have found one row in a table that has since grown,
+// and SQLite then prefers to read the whole table. So the statements name their
+// indexes. A rowid has no name, and is looked up by a statement or a subquery of
+// its own, which SQLite plans without statistics.
+const (
+	byMessageID   = ` INDEXED BY sqlite_autoindex_msgflux_messages_1 `
+	byScheduleID  = ` INDEXED BY sqlite_autoindex_msgflux_schedules_1 `
+	byDelivery    = ` INDEXED BY sqlite_autoindex_msgflux_deliveries_1 `
+	byErrorSource = ` INDEXED BY msgflux_errors_delivery `
+)
+
 const (
 	// selectDeliveries is what scanDelivery reads.
 	selectDeliveries = `SELECT seq, consumer, route, ordering, key, attempts, due, state FROM msgflux_deliveries `
@@ -41,9 +52,7 @@ const (
 
 	insertError = `INSERT INTO msgflux_errors (seq, consumer, at, error) VALUES (?, ?, ?, ?)`
 
-	trimErrors = `
-		DELETE FROM msgflux_errors
-		WHERE id IN (SELECT id FROM msgflux_errors` + thisDelivery + ` ORDER BY id DESC LIMIT -1 OFFSET ?3)`
+	selectSurplusErrors = `SELECT id FROM msgflux_errors` + byErrorSource + thisDelivery + ` ORDER BY id DESC LIMIT -1 OFFSET ?3`
 )
 
 // delivery is what it takes to move a row of msgflux_deliveries on.
@@ -87,5 +96,7 @@ func (d delivery) remove(s *session, as store.State) {
 func (d delivery) recordError(s *session, text string) {
 	s.exec(insertError, d.seq, d.consumer, s.now, text)
 	s.exec(`UPDATE msgflux_deliveries SET last_error = last_insert_rowid()`+thisDelivery, d.seq, d.consumer)
-	s.exec(trimErrors, d.seq, d.consumer, store.KeptErrors)
+	for _, id := range collect(s.rows(selectSurplusErrors, d.seq, d.consumer, store.KeptErrors), scanInteger) {
+		s.exec(`DELETE FROM msgflux_errors WHERE id = ?`, id)
+	}
 }

@@ -7,6 +7,9 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/ncruces/go-sqlite3"
+	"github.com/ncruces/go-sqlite3/ext/fts5"
+
 	"github.com/msgflux-go/msgflux"
 	"github.com/msgflux-go/msgflux/sqlitestore"
 )
@@ -71,4 +74,39 @@ func placeOrder(ctx context.Context, st *sqlitestore.Store, bus *msgflux.Bus, id
 		return err
 	}
 	return tx.Commit()
+}
+
+// An extension is registered once, before the store is opened.
+func ExampleStore_DB() {
+	sqlite3.AutoExtension(fts5.Register)
+
+	dir, err := os.MkdirTemp("", "shop")
+	if err == nil {
+		defer os.RemoveAll(dir)
+		err = searchProducts(context.Background(), filepath.Join(dir, "shop.db"))
+	}
+	if err != nil {
+		log.Print(err)
+	}
+	// Output: green teapot
+}
+
+func searchProducts(ctx context.Context, path string) error {
+	st, err := sqlitestore.Open(ctx, path)
+	if err != nil {
+		return err
+	}
+	defer st.Close()
+	_, err = st.DB().ExecContext(ctx, `
+		CREATE VIRTUAL TABLE products USING fts5 (name);
+		INSERT INTO products VALUES ('green teapot'), ('red kettle')`)
+	if err != nil {
+		return err
+	}
+	var name string
+	if err := st.DB().QueryRowContext(ctx, `SELECT name FROM products WHERE products MATCH ?`, "tea*").Scan(&name); err != nil {
+		return err
+	}
+	fmt.Println(name)
+	return nil
 }

@@ -17,7 +17,7 @@ import (
 // ends. Until then its ordering stays zero. Several of one key may be leased.
 
 // lineUpBatch is how many deliveries one call looks at for one consumer.
-const lineUpBatch = 1000
+const lineUpBatch = 250
 
 const (
 	startLineUps = `

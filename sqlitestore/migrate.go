@@ -44,18 +44,14 @@ func migrationsAfter(version int) string {
 func migrate(ctx context.Context, db *database, cfg config) error {
 	var version int
 	var mode string
-	var readOnly bool
 	err := db.read(ctx, db.readers, func(s *session) {
 		version, mode = schemaVersion(s), s.text(`PRAGMA journal_mode`)
-		readOnly, _ = s.conn.raw.ReadOnly("main")
 	})
 	switch {
 	case err != nil:
 		return err
 	case version < len(migrations) && cfg.manualMigration:
 		return fmt.Errorf("its msgflux tables are missing or old (version %d, need %d): run `msgflux migrate`", version, len(migrations))
-	case readOnly && !cfg.manualMigration:
-		return errors.New("this user cannot write to it: change its owner or mode, or put it on a writable disk")
 	}
 	// A new file is not in WAL mode, and neither is a backup made by VACUUM INTO.
 	if mode != "wal" {

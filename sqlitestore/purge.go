@@ -79,11 +79,11 @@ func backfill(s *session) bool {
 }
 
 func purgeMessages(s *session, req store.PurgeRequest) int {
-	seqs := expired(s, req, nextAudience, selectPurgeable, func(row *sqlite3.Stmt) int64 { return row.ColumnInt64(0) })
+	seqs := expired(s, req, nextAudience, selectPurgeable, scanInteger)
 	for _, seq := range seqs {
 		s.exec(`DELETE FROM msgflux_messages WHERE seq = ?`, seq)
 		s.exec(`DELETE FROM msgflux_finished WHERE seq = ?`, seq)
-		s.exec(`DELETE FROM msgflux_errors INDEXED BY msgflux_errors_delivery WHERE seq = ?`, seq)
+		s.exec(`DELETE FROM msgflux_errors`+byErrorSource+`WHERE seq = ?`, seq)
 	}
 	return len(seqs)
 }

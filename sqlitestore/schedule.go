@@ -25,9 +25,10 @@ const (
 	selectDueSchedules = `
 		SELECT m.id, m.type, m.key
 		FROM (SELECT DISTINCT type FROM msgflux_routes WHERE subscribed) r
-		CROSS JOIN msgflux_schedules s ON s.id IN (
-			SELECT id FROM msgflux_schedules WHERE type = r.type AND due <= ?1 ORDER BY due, seq LIMIT ?2)
-		CROSS JOIN msgflux_messages m ON m.id = s.id
+		CROSS JOIN msgflux_schedules s` + byScheduleID + `ON s.id IN (
+			SELECT id FROM msgflux_schedules INDEXED BY msgflux_schedules_type
+			WHERE type = r.type AND due <= ?1 ORDER BY due, seq LIMIT ?2)
+		CROSS JOIN msgflux_messages m` + byMessageID + `ON m.id = s.id
 		ORDER BY s.due, s.seq
 		LIMIT ?2`
 

@@ -135,6 +135,8 @@ func (s *session) bind(query string, args []any) *sqlite3.Stmt {
 
 func timeAt(micros int64) time.Time { return time.UnixMicro(micros).UTC() }
 
+func scanInteger(row *sqlite3.Stmt) int64 { return row.ColumnInt64(0) }
+
 // collect reads every row of a query with scan.
 func collect[T any](rows iter.Seq[*sqlite3.Stmt], scan func(*sqlite3.Stmt) T) []T {
 	var all []T

@@ -35,7 +35,7 @@ type config struct {
 
 // WithoutAutoMigrate makes [Open] fail, and change nothing, unless the file
 // exists and its tables are current. `msgflux migrate` or [MigrationSQL] makes
-// them so. It also lets a user who may only read the file open it.
+// them so.
 func WithoutAutoMigrate() Option {
 	return func(c *config) { c.manualMigration = true }
 }

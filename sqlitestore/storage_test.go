@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/msgflux-go/msgflux/sqlitestore"
 	"github.com/msgflux-go/msgflux/store"
 )
 
@@ -142,5 +143,5 @@ func TestABackupTakenWhileRunningOpens(t *testing.T) {
 	backup := filepath.Join(t.TempDir(), "backup.db")
 	_, err := st.DB().Exec(`VACUUM INTO ?`, backup)
 	check(t, err)
-	wantIDs(t, claim(t, open(t, backup), 10), "before")
+	wantIDs(t, claim(t, open(t, backup, sqlitestore.WithoutAutoMigrate()), 10), "before")
 }

@@ -13,8 +13,8 @@ import (
 
 const (
 	selectSubscriptions = `
-		SELECT c.name, r.type
-		FROM msgflux_routes r JOIN msgflux_consumers c ON c.id = r.consumer
+		SELECT (SELECT name FROM msgflux_consumers WHERE id = r.consumer), r.type
+		FROM msgflux_routes r
 		WHERE r.subscribed`
 
 	insertRoute = `INSERT INTO msgflux_routes (consumer, type) VALUES (?, ?) ON CONFLICT DO UPDATE SET subscribed = 1`
