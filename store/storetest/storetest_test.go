@@ -93,6 +93,9 @@ const optionalGroups = `/[^/]+/(Scheduler|Leaser|Wakeups|Transactions|CompleteIn
 
 // No case may lean on a capability that it does not ask for.
 func TestEachCapabilityAlone(t *testing.T) {
+	if testing.Short() {
+		t.Skip("-short runs the suite without capabilities and with all of them, but not with each alone")
+	}
 	t.Parallel()
 	for name, only := range map[string]func(store.Capabilities) store.Capabilities{
 		"Scheduler":     func(c store.Capabilities) store.Capabilities { return store.Capabilities{Scheduler: c.Scheduler} },
@@ -137,6 +140,9 @@ const brokenVariable = "STORETEST_BROKEN_STORE"
 // A failing test cannot be undone, so each broken store meets the suite in a
 // process of its own.
 func TestBrokenStoresFail(t *testing.T) {
+	if testing.Short() {
+		t.Skip("-short leaves out the tests that start a process for each case")
+	}
 	t.Parallel()
 	for _, b := range slices.Concat(brokenStores, brokenFleets, brokenWhenCut) {
 		t.Run(b.name, func(t *testing.T) {
