@@ -31,6 +31,10 @@ var migrations = []string{initialSQL, fleetSQL}
 
 const (
 	migrateLimit = 10 * time.Minute
+	// A lock is waited for far less than the server's deadlock_timeout of one second,
+	// so in a deadlock it is the migration that gives way. Later tries wait up to the
+	// longer time, to outlast transactions that always overlap.
+	lockWait, longestLockWait = 100 * time.Millisecond, 400 * time.Millisecond
 	// breather is how long all starters leave a busy table alone between two tries.
 	breather = time.Second
 
@@ -43,10 +47,8 @@ const (
 	// A process that waited for this lock would hold a snapshot, and an index build
 	// waits for every older snapshot.
 	takeTurnSQL = `SELECT pg_try_advisory_xact_lock($1::bigint)`
-	// The timeout is far below the server's deadlock_timeout of one second, so in a
-	// deadlock it is the migration that gives way. The commit travels with the
-	// statements, so a client that freezes holds no table.
-	changeSchemaSQL = "SET LOCAL lock_timeout = '100ms'; SAVEPOINT change;\n%s\nCOMMIT AND CHAIN"
+	// The commit travels with the statements, so a client that freezes holds no table.
+	changeSchemaSQL = "SET LOCAL lock_timeout = %d; SAVEPOINT change;\n%s\nCOMMIT AND CHAIN"
 )
 
 // MigrationSQL returns the SQL that creates the current schema from nothing, for
@@ -182,7 +184,11 @@ func (m *migrator) takeTurn(ctx context.Context, tx pgx.Tx) error {
 
 // changeSchema runs and commits DDL, if it can have its locks at once.
 func (m *migrator) changeSchema(ctx context.Context, tx pgx.Tx, template string) error {
-	_, err := tx.Conn().PgConn().Exec(ctx, m.schema.sql(fmt.Sprintf(changeSchemaSQL, template))).ReadAll()
+	wait := lockWait
+	if m.contended {
+		wait += rand.N(longestLockWait - lockWait)
+	}
+	_, err := tx.Conn().PgConn().Exec(ctx, fmt.Sprintf(changeSchemaSQL, wait.Milliseconds(), m.schema.sql(template))).ReadAll()
 	if lostLockRace(err) {
 		m.contended, m.waitingFor = true, "a long transaction that uses the store's tables (see pg_stat_activity)"
 		// The savepoint has given up the tables, while the advisory lock still keeps
