@@ -73,7 +73,7 @@ func (l location) addr(t *testing.T) string {
 	return net.JoinHostPort(server.Host, fmt.Sprint(server.Port))
 }
 
-func openPgstore(t *testing.T, at location, opts ...pgstore.Option) *pgstore.Store {
+func openPgstore(t testing.TB, at location, opts ...pgstore.Option) *pgstore.Store {
 	t.Helper()
 	st, err := pgstore.Open(t.Context(), at.URL, opts...)
 	check(t, err)
