@@ -3,7 +3,9 @@ package msgflux
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
+	"sync"
 	"time"
 
 	"github.com/cenkalti/backoff/v4"
@@ -74,19 +76,28 @@ func within(ctx context.Context, timeout time.Duration, call func(context.Contex
 	return call(ctx)
 }
 
-// outage paces one background loop through a failing store, and logs the first
-// failure, one a minute after that, and the recovery.
+// outage records whether one activity is failing at the store, and paces its
+// tries. It logs the first failure, one a minute after that, and the recovery.
 type outage struct {
 	log      *slog.Logger
 	activity string
-	waits    backoff.BackOff // nil while all is well
-	logged   time.Time
+
+	mu      sync.Mutex
+	failure error
+	waits   backoff.BackOff // nil while all is well
+	logged  time.Time
+}
+
+func newOutage(log *slog.Logger, activity string) *outage {
+	return &outage{log: log, activity: activity}
 }
 
 // note records a call's result. After a failure it returns the wait before the
 // next try, and otherwise zero.
 func (o *outage) note(ctx context.Context, err error) time.Duration {
-	if err == nil {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.failure = err; err == nil {
 		if !o.logged.IsZero() {
 			o.log.Info("msgflux: the store works again", "activity", o.activity)
 			o.logged = time.Time{}
@@ -97,11 +108,28 @@ func (o *outage) note(ctx context.Context, err error) time.Duration {
 	if o.waits == nil {
 		o.waits = newBackoff(50*time.Millisecond, 2*time.Second)
 	}
-	if ctx.Err() == nil && time.Since(o.logged) > time.Minute {
+	if !errors.Is(ctx.Err(), context.Canceled) && time.Since(o.logged) > time.Minute {
 		o.logged = time.Now()
 		o.log.Error("msgflux: the store failed; trying again", "activity", o.activity, "error", err)
 	}
 	return o.waits.NextBackOff()
+}
+
+// idle forgets the last failure, for an activity that has nothing left to try.
+func (o *outage) idle() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.failure = nil
+}
+
+// err returns the last call's failure with the activity's name, or nil.
+func (o *outage) err() error {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.failure == nil {
+		return nil
+	}
+	return fmt.Errorf("failing to %s: %w", o.activity, o.failure)
 }
 
 // try calls the store once. After a failure it waits, and reports false.

@@ -173,7 +173,12 @@ func (j *job) yieldsAtShutdown() bool { return j.lease != nil || j.last.verdict 
 func (j *job) finish(r result) {
 	if !j.began.IsZero() {
 		r.took = time.Since(j.began)
-		j.route.telemetry.End(j.traced, j.span, r.took, telemetry.Fault{Kind: verdictNames[r.verdict], Text: r.text})
+		fault := telemetry.Fault{Kind: verdictNames[r.verdict], Text: r.text, Deferred: r.verdict == postponed}
+		// An at-most-once message that is interrupted is lost, which is a failure.
+		if r.verdict == interrupted && j.lease != nil && !errors.Is(j.ctx.interruption(), ErrLeaseLost) {
+			fault.Kind, fault.Deferred = "shutdown", true
+		}
+		j.route.telemetry.End(j.traced, j.span, r.took, fault)
 	}
 	j.ctx.cancel(context.Canceled)
 	j.lane().source.finish(j, r)

@@ -37,8 +37,10 @@ const (
 	DroppedFailed     DropReason = "failed"     // its handler failed for good
 	DroppedSuperseded DropReason = "superseded" // a newer one replaced it, under [LatestOnly]
 	DroppedAtShutdown DropReason = "shutdown"   // the bus stopped first
-	// DroppedUnproven is for a publish [InTx] whose fate was learnt over an hour
-	// later. It seems to be rolled back, but the store may have forgotten a commit.
+	// DroppedUnproven means that the bus could not learn whether the publish was
+	// committed, so at-least-once consumers may have got the message. Either the
+	// store's reply was lost and no repeat [WithID] came within a minute, or a
+	// publish [InTx] seemed to be rolled back when the bus could ask an hour later.
 	DroppedUnproven DropReason = "unproven"
 )
 
@@ -51,9 +53,10 @@ type loss struct {
 
 // dropReporter counts and logs losses, and tells their drop handlers.
 type dropReporter struct {
-	log        *slog.Logger
-	observer   probe.Observer // nil outside msgfluxtest
-	atShutdown atomic.Int64
+	log         *slog.Logger
+	observer    probe.Observer // nil outside msgfluxtest
+	atShutdown  atomic.Int64
+	uncommitted atomic.Int64 // those of them whose transactions were still open
 	// These losses can come in thousands.
 	fullLog, unprovenLog rate.Sometimes
 }
@@ -73,9 +76,14 @@ func (d *dropReporter) report(losses ...loss) {
 		case DroppedFull:
 			d.fullLog.Do(func() { d.log.Warn("msgflux: a full channel is dropping messages", j.logArgs()...) })
 		case DroppedUnproven:
-			d.unprovenLog.Do(func() { d.log.Warn("msgflux: dropping messages whose transactions may have committed", j.logArgs()...) })
+			d.unprovenLog.Do(func() {
+				d.log.Warn("msgflux: dropping messages whose publishes may have been committed", j.logArgs()...)
+			})
 		case DroppedAtShutdown:
 			d.atShutdown.Add(1)
+			if l.result.err == errTxOpen { //nolint:errorlint // Unwrapping would run a handler's code.
+				d.uncommitted.Add(1)
+			}
 		}
 		if d.observer != nil {
 			d.observer.Dropped(j.route.consumer.name, *j.msg, string(l.reason), l.result.err)

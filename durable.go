@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/google/uuid"
 	"golang.org/x/sync/semaphore"
+	"golang.org/x/time/rate"
 
 	"github.com/msgflux-go/msgflux/store"
 )
@@ -25,11 +25,13 @@ type durable struct {
 	outcomes      *outcomes
 	wakeups       *wakeups
 	purger        *purger
+	membership    *membership
+	health        *health
+	doubts        *doubts
 	tickers       []*ticker
 	// These are nil if the store lacks the capability.
 	promoter *promoter
 	watcher  *txWatcher
-	presence *presence
 
 	intake   *tasks // bring new work in; stopped when Shutdown begins
 	claims   *tasks // ends with intake, but sees its last claim through
@@ -38,22 +40,26 @@ type durable struct {
 
 func newDurable(b *Bus) *durable {
 	cfg, caps, st := b.cfg, b.registry.caps, b.cfg.store
-	watch := func(activity string) outage { return outage{log: cfg.logger, activity: activity} }
-	d := &durable{registry: b.registry, intake: newTasks(), claims: newTasks(), services: newTasks()}
+	h := newHealth(st, cfg.logger)
+	watch := h.watch
+	d := &durable{registry: b.registry, health: h, intake: newTasks(), claims: newTasks(), services: newTasks()}
 
-	d.subscriptions = &subscriptions{store: st, tasks: d.services}
+	d.subscriptions = &subscriptions{store: st, wanted: newWakeSignal(), stopped: d.services.ctx.Done(), reads: newOutage(cfg.logger, "read subscriptions"), interval: maxDuration}
+	if len(b.registry.with(AtMostOnce)) > 0 {
+		d.subscriptions.interval = max(cfg.pollInterval, time.Second)
+	}
 	d.source = &pollingSource{
-		store: st, ping: b.ping, interval: cfg.pollInterval, lease: cfg.lease, outage: watch("claim"),
+		store: st, ping: h.ping, interval: cfg.pollInterval, lease: cfg.lease, outage: watch("claim"),
 		byName: map[string]*feed{}, byType: map[string][]*feed{}, nudge: newWakeSignal(),
 	}
 	d.wakeups = &wakeups{
-		store: caps.Wakeups, source: d.source, notifying: watch("notify"), listening: watch("listen"),
+		store: caps.Wakeups, source: d.source, notifying: newOutage(cfg.logger, "notify"), listening: newOutage(cfg.logger, "listen"),
 		arrived: newWakeSignal(), pending: map[string]struct{}{},
 	}
 	d.leases = &leaseKeeper{store: st, duration: cfg.lease, outage: watch("renew leases"), grants: map[*grant]struct{}{}}
-	d.outcomes = &outcomes{leases: d.leases, wakeups: d.wakeups, log: cfg.logger}
+	d.outcomes = &outcomes{leases: d.leases, wakeups: d.wakeups, log: cfg.logger, unknownLog: rate.Sometimes{Interval: time.Minute}}
 	d.outcomes.settler = &settler{
-		store: st, patience: cfg.lease, lastRenewal: d.leases.lastRenewal, written: d.outcomes.written, outage: watch("write outcomes"),
+		store: st, ping: h.ping, patience: cfg.lease, lastRenewal: d.leases.lastRenewal, written: d.outcomes.written, outage: watch("write outcomes"),
 		arrived: newWakeSignal(), emptied: newWakeSignal(),
 	}
 	d.source.paused = d.outcomes.settler.stuck
@@ -62,17 +68,25 @@ func newDurable(b *Bus) *durable {
 			consumer: c, types: slices.Sorted(maps.Keys(c.routes)), maxBytes: maxHeldBytes + min(c.lane.limit, 1<<30/cfg.maxPayload)*cfg.maxPayload,
 			nudge: d.source.nudge, leases: d.leases, outcomes: d.outcomes, transactions: caps.Transactions,
 		}
+		c.feed.ordered.Store(c.order() != store.Unordered)
 		c.lane.source = c.feed
 		d.source.add(c.feed)
 	}
 
 	in := &inserter{store: st, leaser: caps.Leaser, source: d.source, subscriptions: d.subscriptions, wakeups: d.wakeups, lease: cfg.lease}
 	d.buffer = &durableBuffer{
-		insert: in.insert, reinsert: in.reinsert, ping: b.ping, telemetry: b.telemetry, tasks: d.services, closing: d.intake.ctx,
+		insert: in.insert, reinsert: in.reinsert, ping: h.ping, attempted: h.published, telemetry: b.telemetry, tasks: d.services, closing: d.intake.ctx,
 		capacity: cfg.maxBuffered, interval: cfg.holdInterval, threshold: cfg.holdThreshold,
 		room: semaphore.NewWeighted(int64(cfg.maxBuffered)), arrived: newWakeSignal(),
 	}
-	d.purger = &purger{store: st, olderThan: cfg.retention, interval: cfg.purgeInterval, outage: watch("purge")}
+	d.membership = newMembership(b.registry, func(name string, order store.Order) { d.source.byName[name].setOrder(order) }, watch("record its consumers"))
+	d.purger = &purger{
+		store: st, olderThan: cfg.retention, interval: cfg.purgeInterval, chosen: cfg.purgeChosen, guarded: caps.Fleet != nil,
+		own: d.membership.asks, log: cfg.logger, outage: newOutage(cfg.logger, "purge"),
+	}
+	d.doubts = &doubts{arrived: newWakeSignal(), byID: map[string][]*doubt{}, report: func(p *publication, cause error) {
+		b.publisher.memory.drops.reportAll(p.msgs, p.types, DroppedUnproven, cause)
+	}}
 
 	if caps.Scheduler != nil {
 		d.promoter = &promoter{
@@ -86,12 +100,6 @@ func newDurable(b *Bus) *durable {
 			arrived: newWakeSignal(), looking: make(chan struct{}, 1),
 		}
 	}
-	if serves := b.registry.subscriptions(); caps.Admin != nil && len(serves) > 0 {
-		d.presence = &presence{
-			store: caps.Admin, outage: watch("announce"),
-			req: store.AnnounceRequest{Process: uuid.NewString(), Serves: serves, Duration: max(cfg.lease, 3*time.Second)},
-		}
-	}
 	for _, p := range b.periodics {
 		d.tickers = append(d.tickers, &ticker{
 			periodic: p, store: caps.Periodic, publisher: b.publisher, gate: &b.gate,
@@ -100,6 +108,7 @@ func newDurable(b *Bus) *durable {
 	}
 
 	b.publisher.subscriptions, b.publisher.buffer, b.publisher.transactions = d.subscriptions, d.buffer, d.watcher
+	b.publisher.doubts, b.publisher.health, b.scheduler.health = d.doubts, h, h
 	b.scheduler.subscriptions, b.scheduler.promoter = d.subscriptions, d.promoter
 	return d
 }
@@ -114,10 +123,10 @@ func (d *durable) prepare(ctx context.Context) error {
 	}
 
 	// Orders come first, so that they cover a new consumer's first message.
-	if err := step("record key orders", d.setOrders); err != nil {
+	if err := step("record order and retention", d.membership.declare); err != nil {
 		return err
 	}
-	if err := step("subscribe", d.subscribe); err != nil {
+	if err := step("subscribe", func(ctx context.Context) error { return d.subscriptions.subscribe(ctx, d.membership.serves) }); err != nil {
 		return err
 	}
 	visible := time.Now().Add(trustAbsence)
@@ -127,10 +136,8 @@ func (d *durable) prepare(ctx context.Context) error {
 			return err
 		}
 	}
-	if d.presence != nil {
-		if err := step("announce", d.presence.announce); err != nil {
-			return err
-		}
+	if err := step("announce", d.membership.announce); err != nil {
+		return err
 	}
 	if len(d.source.feeds) > 0 {
 		sleep(ctx, time.Until(visible))
@@ -138,34 +145,10 @@ func (d *durable) prepare(ctx context.Context) error {
 	return ctx.Err()
 }
 
-func (d *durable) setOrders(ctx context.Context) error {
-	orders := map[string]store.Order{}
-	for _, f := range d.source.feeds {
-		orders[f.consumer.name] = f.consumer.order()
-	}
-	if d.registry.caps.Keys == nil || len(orders) == 0 {
-		return nil
-	}
-	return d.registry.caps.Keys.SetOrders(ctx, orders)
-}
-
-// restateOrders undoes what a replica of another version has set and left behind.
-// A failure is made up for by the next turn.
-func (d *durable) restateOrders(ctx context.Context) {
-	for sleep(ctx, max(time.Minute, 2*d.leases.duration)) {
-		_ = within(ctx, storeTimeout, d.setOrders)
-	}
-}
-
-func (d *durable) subscribe(ctx context.Context) error {
-	began := time.Now()
-	res, err := d.subscriptions.store.Subscribe(ctx, store.SubscribeRequest{Add: d.registry.subscriptions()})
-	d.subscriptions.set(res.All, began)
-	return err
-}
-
 func (d *durable) start() {
 	d.services.start(d.buffer.run)
+	d.services.start(d.subscriptions.run)
+	d.services.start(d.doubts.run)
 	d.intake.start(d.purger.run)
 	if d.wakeups.store != nil {
 		d.services.start(d.wakeups.notify)
@@ -182,15 +165,12 @@ func (d *durable) start() {
 	if len(d.source.feeds) == 0 {
 		return
 	}
-	d.intake.start(d.restateOrders)
+	d.services.start(d.membership.run)
 	d.services.start(d.leases.run)
 	d.services.start(d.outcomes.settler.run)
 	d.claims.start(func(stopping context.Context) { d.source.run(d.services.ctx, stopping) })
 	if d.wakeups.store != nil {
 		d.intake.start(d.wakeups.listen)
-	}
-	if d.presence != nil {
-		d.intake.start(d.presence.run)
 	}
 }
 
@@ -200,7 +180,7 @@ func (d *durable) stopIntake() {
 	d.claims.cancel()
 	d.outcomes.close()
 	for _, f := range d.source.feeds {
-		f.close()
+		f.handBack(true)
 	}
 }
 
@@ -208,8 +188,7 @@ func (d *durable) stopIntake() {
 // returns the number of outcomes that did not reach the store.
 func (d *durable) stop(ctx context.Context) (unwritten int) {
 	d.claims.stop(ctx)
-	d.outcomes.settler.flush(ctx)
-	unwritten = d.outcomes.settler.unwritten()
+	unwritten = d.outcomes.settler.flush(ctx)
 
 	// The loops end at once when cancelled, so they are waited for even when ctx
 	// has ended.
@@ -220,9 +199,7 @@ func (d *durable) stop(ctx context.Context) (unwritten int) {
 	d.intake.stop(brief)
 
 	_ = within(ctx, time.Second, func(ctx context.Context) error {
-		if d.presence != nil {
-			d.presence.withdraw(ctx)
-		}
+		d.membership.withdraw(ctx)
 		d.wakeups.flush(ctx)
 		return nil
 	})

@@ -37,6 +37,7 @@ type durableBuffer struct {
 	// makes a later one, when the first may or may not have been committed.
 	insert, reinsert func(ctx context.Context, msgs []store.Message, token int64) ([]store.Placement, error)
 	ping             func(context.Context) error
+	attempted        func(context.Context, error) // is told the result of every attempt
 
 	telemetry *telemetry.Telemetry
 	tasks     *tasks
@@ -60,6 +61,7 @@ type commit struct {
 	*publication
 	places int64
 	since  time.Time
+	sent   bool // the store has been asked to insert it
 	// unattended gets the answer if the caller has left by then.
 	unattended func(context.Context, []store.Placement, error)
 	// settled is set by whichever comes first: the answer, or the caller leaving.
@@ -69,7 +71,10 @@ type commit struct {
 	err        error
 }
 
-var errCallerLeft = errors.New("msgflux: stopped waiting for the commit, which may still happen")
+var (
+	errCallerLeft = errors.New("msgflux: stopped waiting for the commit, which may still happen")
+	errInDoubt    = errors.New("may or may not be stored")
+)
 
 // commit stores a publication, and returns once that is durable. If ctx ends
 // first, the error is errCallerLeft, and unattended gets the answer later.
@@ -100,7 +105,7 @@ func (b *durableBuffer) commit(ctx context.Context, p *publication, unattended f
 	case <-c.done:
 	case <-ctx.Done():
 		if !c.settled.Swap(true) {
-			return nil, fmt.Errorf("%w: %w", errCallerLeft, ctx.Err())
+			return nil, fmt.Errorf("%w: %w", errCallerLeft, whyEnded(ctx))
 		}
 		<-c.done
 	}
@@ -140,9 +145,14 @@ func (b *durableBuffer) gather(commits []*commit) (g group) {
 	count, bytes := 0, 0
 	g.commits = slices.DeleteFunc(commits, func(c *commit) bool {
 		if c.settled.Load() {
-			b.answer([]*commit{c}, nil, errCallerLeft)
+			err := errCallerLeft
+			if c.sent {
+				err = errInDoubt
+			}
+			b.answer([]*commit{c}, nil, err)
 			return true
 		}
+		c.sent = true
 		count, bytes = count+len(c.msgs), bytes+c.bytes
 		return false
 	})
@@ -173,6 +183,7 @@ func (b *durableBuffer) run(ctx context.Context) {
 		var placements []store.Placement
 		err := within(ctx, min(g.timeout, max(g.deadline.Sub(began), time.Second)), func(ctx context.Context) (err error) {
 			placements, err = b.insert(ctx, g.msgs, token)
+			b.attempted(ctx, err)
 			return err
 		})
 		if err != nil {
@@ -260,6 +271,7 @@ func (b *durableBuffer) retry(ctx context.Context, g group, token int64, first e
 			return first
 		}
 		placements, err = b.reinsert(ctx, g.msgs, token)
+		b.attempted(ctx, err)
 		// One good ping may only mean that an outage has just ended, which is the
 		// worst moment to turn one commit into thousands.
 		there := err != nil && len(g.commits) > 1 && b.ping(ctx) == nil
@@ -279,11 +291,11 @@ func (b *durableBuffer) retry(ctx context.Context, g group, token int64, first e
 		return
 	case err == nil:
 	case ctx.Err() != nil:
-		err = fmt.Errorf("%w; the message may or may not be stored", ErrClosed)
+		err = fmt.Errorf("%w; the message %w", ErrClosed, errInDoubt)
 	case errors.Is(err, store.ErrRejected) && errors.Is(first, store.ErrRejected):
 		err = fmt.Errorf("msgflux: store the message: %w", err)
 	default:
-		err = fmt.Errorf("msgflux: the store did not confirm the message, which may or may not be stored: %w", err)
+		err = fmt.Errorf("msgflux: the store did not confirm the message, which %w: %w", errInDoubt, err)
 	}
 	b.answer(g.commits, placements, err)
 }

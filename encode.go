@@ -37,6 +37,8 @@ type publication struct {
 	types []*messageType // of each message
 	kinds []*messageType // each type once
 	bytes int
+	// resolved is set by whoever decides the fate of the at-most-once copies. See doubts.
+	resolved atomic.Bool
 
 	// Storage for the usual single message.
 	oneMsg           [1]store.Message

@@ -266,7 +266,9 @@ func TestMiddlewareWrapsEachCall(t *testing.T) {
 		r.send(pong{})
 		r.send(blob{})
 		steps.want(t, "outer *msgflux_test.ping 1", "inner *msgflux_test.ping 1",
-			"outer *msgflux_test.ping 2", "inner *msgflux_test.ping 2", "own msgflux_test.pong 1")
+			"outer *msgflux_test.ping 2", "inner *msgflux_test.ping 2",
+			"outer msgflux_test.pong 1", "inner msgflux_test.pong 1", "own msgflux_test.pong 1",
+			"outer msgflux_test.blob 1", "inner msgflux_test.blob 1")
 	})
 }
 

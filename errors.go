@@ -16,7 +16,8 @@ var (
 	// ErrNotStarted means that Start has not returned successfully yet.
 	ErrNotStarted = errors.New("msgflux: the bus is not started")
 	// ErrFull means that there was no room, and that the call would not or could
-	// not wait for it. Nothing was published.
+	// not wait for it. With [NoWait] it also means that the store is known to be
+	// down. Nothing was published.
 	ErrFull = errors.New("msgflux: no room")
 	// ErrInvalid means that a publish, schedule or cancellation was refused for
 	// one of its arguments, such as a message that cannot be encoded or a bad id.
@@ -88,7 +89,8 @@ var faultKinds = []struct {
 	kind string
 }{
 	{ErrFull, "full"}, {ErrTooLarge, "too_large"}, {ErrNoConsumers, "no_consumers"}, {ErrDuplicate, "duplicate"},
-	{ErrInvalid, "invalid"}, {ErrClosed, "closed"}, {context.Canceled, "cancelled"}, {context.DeadlineExceeded, "timeout"},
+	{ErrInvalid, "invalid"}, {ErrClosed, "closed"}, {ErrNotStarted, "not_started"},
+	{context.Canceled, "cancelled"}, {context.DeadlineExceeded, "timeout"},
 }
 
 // publishFault describes a publish's error to telemetry.

@@ -2,8 +2,10 @@ package msgflux
 
 import (
 	"slices"
+	"sync/atomic"
 	"time"
 
+	"github.com/msgflux-go/msgflux/internal/codec"
 	"github.com/msgflux-go/msgflux/internal/deque"
 	"github.com/msgflux-go/msgflux/internal/spin"
 	"github.com/msgflux-go/msgflux/store"
@@ -35,6 +37,9 @@ type feed struct {
 	outcomes *outcomes
 	// transactions is the store's capability, for CompleteInTx. It may be nil.
 	transactions store.Transactions
+
+	// ordered says that an order is in force, whichever process asked for it.
+	ordered atomic.Bool
 
 	mu       spin.Mutex
 	queue    deque.Deque[*job]
@@ -139,7 +144,7 @@ func (f *feed) accept(jobs []*job, reserved int, sent time.Time) {
 	f.held += len(jobs)
 	for _, j := range jobs {
 		f.bytes += len(j.msg.Payload)
-		if f.closed || j.lease.suspect() || j.lease.exhausted() {
+		if f.closed || !codec.Known(j.msg.Encoding) || j.lease.suspect() || j.lease.exhausted() {
 			irregular = append(irregular, j)
 		} else {
 			f.queue.PushBack(j)
@@ -237,10 +242,18 @@ func (f *feed) settled(j *job) {
 	f.nudgeIfLow()
 }
 
-// close hands back all that has not started, and all that arrives from now on.
-func (f *feed) close() {
+// setOrder takes the order in force. What was fetched without one goes back, for
+// the store to put in line.
+func (f *feed) setOrder(order store.Order) {
+	if ordered := order != store.Unordered; !f.ordered.Swap(ordered) && ordered {
+		f.handBack(false)
+	}
+}
+
+// handBack releases all that has not started and, if closing, all that arrives later.
+func (f *feed) handBack(closing bool) {
 	f.mu.Lock()
-	f.closed = true
+	f.closed = f.closed || closing
 	var unstarted []*job
 	for f.queue.Len() > 0 {
 		unstarted = append(unstarted, f.queue.PopFront())

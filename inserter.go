@@ -86,8 +86,3 @@ func (in *inserter) reinsert(ctx context.Context, msgs []store.Message, token in
 	in.wakeups.announce(res.Waiting)
 	return res.Placements, nil
 }
-
-// isOwnRepeat tells a write that this very call made earlier from a duplicate.
-func isOwnRepeat(msg *store.Message, placed store.Placement) bool {
-	return placed.Status == store.Duplicate && placed.HolderNonce == msg.Nonce && placed.HolderType == msg.Type
-}

@@ -46,7 +46,7 @@ type grant struct {
 type leaseKeeper struct {
 	store    store.Store
 	duration time.Duration
-	outage   outage
+	outage   *outage
 
 	mu      sync.Mutex
 	grants  map[*grant]struct{}
@@ -117,6 +117,8 @@ func (k *leaseKeeper) run(ctx context.Context) {
 			retryIn = k.outage.note(ctx, within(ctx, timeout, func(ctx context.Context) error {
 				return k.renew(ctx, grants, leases)
 			}))
+		} else {
+			k.outage.idle()
 		}
 		if wait = k.duration/6 - time.Since(began); retryIn > 0 {
 			wait = min(wait, retryIn)

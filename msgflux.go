@@ -6,11 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"sync"
-	"time"
 
 	"github.com/msgflux-go/msgflux/internal/probe"
 	"github.com/msgflux-go/msgflux/internal/telemetry"
-	"github.com/msgflux-go/msgflux/store"
 )
 
 // Bus carries messages from publishers to consumers. Make one with [New], add
@@ -36,8 +34,6 @@ type Bus struct {
 	cancelStart context.CancelFunc // set while starting
 	stopping    *stopping          // set by the first Shutdown
 }
-
-const healthTimeout = 2 * time.Second
 
 type phase int
 
@@ -120,7 +116,7 @@ func (b *Bus) Start(ctx context.Context) error {
 		return ErrClosed
 	}
 	if err == nil {
-		b.stopGauges, err = b.telemetry.Observe(b.loads, b.durable.status)
+		b.stopGauges, err = b.telemetry.Observe(&telemetry.Gauges{Local: b.loads, Store: b.cfg.store, Stored: b.durable.status})
 	}
 	if err != nil {
 		b.phase = configuring
@@ -157,7 +153,7 @@ func (b *Bus) assemble() {
 		encoder: &encoder{registry: b.registry, maxPayload: cfg.maxPayload, compressAbove: cfg.compressAbove},
 		memory:  memory, mixed: b.telemetry.Sender("send", ""), observer: observer,
 	}
-	b.scheduler = &scheduler{caps: b.registry.caps}
+	b.scheduler = &scheduler{caps: b.registry.caps, awaitStore: b.publisher.awaitStore}
 
 	share := cfg.parallelism
 	if len(consumers) > 1 {
@@ -213,26 +209,6 @@ func (b *Bus) handlerBehind(ctx context.Context) *job {
 		return j
 	}
 	return nil
-}
-
-// Health returns nil if the bus is running and its store, if it has one, answers
-// within two seconds. It is meant for a readiness probe.
-func (b *Bus) Health(ctx context.Context) error {
-	if ctx == nil {
-		return errNilContext
-	}
-	if err := b.gate.check(false); err != nil || b.cfg.store == nil {
-		return err
-	}
-	if err := within(ctx, healthTimeout, b.ping); err != nil {
-		return fmt.Errorf("msgflux: the store is not available: %w", err)
-	}
-	return nil
-}
-
-func (b *Bus) ping(ctx context.Context) error {
-	_, err := b.cfg.store.Subscribe(ctx, store.SubscribeRequest{})
-	return err
 }
 
 func (b *Bus) loads() (loads []telemetry.Load) {

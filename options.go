@@ -45,6 +45,7 @@ type config struct {
 	maxBuffered       int
 	retention         time.Duration
 	purgeInterval     time.Duration
+	purgeChosen       bool // WithPurge was given
 	promotionInterval time.Duration
 	lease             time.Duration
 
@@ -174,8 +175,13 @@ func WithMaxBufferedMessages(n int) Option {
 // WithPurge removes, every interval and soon after Start, the finished messages
 // that were published more than olderThan ago. Their ids can then be used again.
 // The defaults are four hours and one hour.
+//
+// olderThan also protects the messages of this bus's at-least-once consumers from
+// other processes: a message stays for the longest time that any of its consumers
+// asks for. A bus with no such consumer purges only if it has this option.
 func WithPurge(olderThan, interval time.Duration) Option {
 	return busOption(func(c *config) error {
+		c.purgeChosen = true
 		return cmp.Or(
 			set(&c.retention, olderThan, 0, maxDuration, "WithPurge: the age"),
 			set(&c.purgeInterval, interval, time.Millisecond, maxDuration, "WithPurge: the interval"))

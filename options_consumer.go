@@ -91,15 +91,14 @@ func WithTimeout(d time.Duration) SharedOption {
 }
 
 // WithMiddleware wraps every handler call, the first given outermost. It may be
-// repeated. A consumer's middleware replaces the bus's.
+// repeated. A consumer's middleware runs inside the bus's.
 func WithMiddleware(mw ...Middleware) SharedOption {
 	mw = slices.Clone(mw)
 	return handlingOption(func(h *handling) error {
 		if slices.ContainsFunc(mw, func(m Middleware) bool { return m == nil }) {
 			return errors.New("msgflux: WithMiddleware: an argument is nil")
 		}
-		// Not nil even when empty, which is how a consumer asks for none.
-		h.middleware = append(append([]Middleware{}, h.middleware...), mw...)
+		h.middleware = slices.Concat(h.middleware, mw)
 		return nil
 	})
 }

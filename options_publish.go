@@ -56,7 +56,7 @@ type publishOption func(*publishConfig) error
 func (o publishOption) applyPublish(c *publishConfig) error { return o(c) }
 
 // NoWait makes a publish return [ErrFull] at once where it would wait for room.
-// It still waits for its commit.
+// It still waits for its commit, but not through an outage of the store.
 func NoWait() PublishOption {
 	return publishOption(func(c *publishConfig) error { c.noWait = true; return nil })
 }
@@ -86,11 +86,12 @@ func WithHeader(name, value string) PublishOption {
 
 // WithID chooses the message's id, of up to 255 bytes, in place of a new UUIDv7.
 //
-// Publishing an id that the store still holds (see [WithPurge]) delivers nothing
-// again and returns nil, which makes a publish safe to repeat; if it is held for
-// another type or by a cancelled schedule, the error is [ErrDuplicate]. With no
-// at-least-once consumer the id only names the message. Scheduling an id that is
-// waiting or cancelled replaces that schedule.
+// Publishing the same message again, while the store holds its id (see
+// [WithPurge]), delivers nothing again and returns nil. That makes a publish safe
+// to repeat. A message is the same if its type, key and JSON are. Any other
+// message, and any under the id of a waiting or cancelled schedule, gets
+// [ErrDuplicate]. With no at-least-once consumer the id only names the message.
+// Scheduling an id that is waiting or cancelled replaces that schedule.
 func WithID(id string) PublishOption {
 	return publishOption(func(c *publishConfig) error {
 		if err := text.CheckID(id); err != nil {

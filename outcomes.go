@@ -4,10 +4,14 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math/rand/v2"
 	"slices"
 	"sync"
 	"time"
 
+	"golang.org/x/time/rate"
+
+	"github.com/msgflux-go/msgflux/internal/codec"
 	"github.com/msgflux-go/msgflux/internal/deque"
 	"github.com/msgflux-go/msgflux/store"
 )
@@ -18,6 +22,8 @@ const (
 	// minTrials is how many tries a suspect gets even with no redeliveries, since
 	// one may end in a crash or an outage that is not its fault.
 	minTrials = 3
+	// unknownDelay is the least time for which a message that this release cannot read is left alone.
+	unknownDelay = 5 * time.Second
 )
 
 var errNotCommitted = errors.New("msgflux: the handler called CompleteInTx, but its transaction did not commit")
@@ -31,10 +37,11 @@ var errNotCommitted = errors.New("msgflux: the handler called CompleteInTx, but 
 // outcome overwrites. Suspects run one at a time, so only the guilty one is left
 // with the charge, and in the end becomes a dead letter.
 type outcomes struct {
-	settler *settler
-	leases  *leaseKeeper
-	wakeups *wakeups
-	log     *slog.Logger
+	settler    *settler
+	leases     *leaseKeeper
+	wakeups    *wakeups
+	log        *slog.Logger
+	unknownLog rate.Sometimes
 
 	mu       sync.Mutex
 	suspects deque.Deque[*job]
@@ -97,6 +104,15 @@ func (o *outcomes) release(jobs []*job) {
 func (o *outcomes) divert(jobs []*job) {
 	for _, j := range jobs {
 		switch l := j.lease; {
+		case !codec.Known(j.msg.Encoding):
+			o.unknownLog.Do(func() {
+				o.log.Warn("msgflux: leaving messages in an unknown encoding for a newer release", j.logArgs("encoding", j.msg.Encoding)...)
+			})
+			// The wait is random so that this process is not always the first to look again.
+			o.settler.submit(settlement{job: j, outcome: store.Outcome{
+				Lease: l.Lease, Action: store.Fail, Counts: l.counts, Delay: unknownDelay + rand.N(unknownDelay),
+				Error: fmt.Sprintf("msgflux: the payload has the unknown encoding %d, and waits for a process that knows it", j.msg.Encoding),
+			}})
 		case l.exhausted():
 			cause := fmt.Errorf("msgflux: it has failed more often than WithRedelivery(%d) allows", j.route.redeliveries)
 			if l.suspect() {
@@ -202,4 +218,4 @@ func (o *outcomes) report(s *settlement) {
 }
 
 // inLine reports whether other messages may be waiting for this one to end.
-func (j *job) inLine() bool { return j.msg.Key != "" && j.route.consumer.order() != store.Unordered }
+func (j *job) inLine() bool { return j.msg.Key != "" && j.route.consumer.feed.ordered.Load() }

@@ -2,6 +2,8 @@ package msgflux
 
 import (
 	"context"
+	"crypto/sha256"
+	"errors"
 	"fmt"
 	"log/slog"
 	"reflect"
@@ -21,7 +23,7 @@ import (
 // UTC unless it starts with CRON_TZ=Zone or TZ=Zone.
 //
 // Each occurrence is published once, however many processes define the same
-// name. After downtime the latest missed occurrence is published, once. build may
+// name and type. After downtime the latest missed occurrence is published, once. build may
 // be called in several processes for one occurrence, so it should only build.
 func Every[T any](b *Bus, name, cronSpec string, build func(due time.Time) T) error {
 	return b.configure("Every", func() error {
@@ -41,19 +43,21 @@ func Every[T any](b *Bus, name, cronSpec string, build func(due time.Time) T) er
 		case b.registry.caps.Periodic == nil:
 			return unsupported("Every", "Periodic")
 		}
-		if _, err := b.registry.typeOf(reflect.TypeFor[T]()); err != nil {
+		mt, err := b.registry.typeOf(reflect.TypeFor[T]())
+		if err != nil {
 			return err
 		}
-		b.periodics = append(b.periodics, periodic{name, spec, func(due time.Time) any { return build(due) }})
+		b.periodics = append(b.periodics, periodic{name, mt.name, spec, func(due time.Time) any { return build(due) }})
 		return nil
 	})
 }
 
 // periodic is one definition made with Every.
 type periodic struct {
-	name  string
-	spec  *cronspec.Spec
-	build func(due time.Time) any
+	name        string
+	messageType string
+	spec        *cronspec.Spec
+	build       func(due time.Time) any
 }
 
 // ticker publishes the occurrences of one periodic. Every process tries each
@@ -65,16 +69,28 @@ type ticker struct {
 	gate      *gate
 	announce  func(consumers []string)
 	log       *slog.Logger
-	outage    outage
+	outage    *outage
 
+	// inDoubt is the last try, if it failed in a way that leaves open whether it fired.
+	inDoubt  *publication
+	doubtDue time.Time
+
+	storedAs string // the name of its mark in the store
 	state    store.PeriodicState
 	received time.Time // when state was, by this process's clock
 }
 
+// define records the spec. If the name belongs to another service's type, this
+// one keeps its mark under a name that no user can choose, since it has a tab.
 func (t *ticker) define(ctx context.Context) error {
-	state, err := t.store.Define(ctx, store.DefineRequest{Name: t.name, Spec: t.spec.String()})
+	req := store.DefineRequest{Name: t.name, Spec: t.spec.String(), Type: t.messageType}
+	state, err := t.store.Define(ctx, req)
+	if err == nil && state.Type != "" && state.Type != t.messageType {
+		req.Name = fmt.Sprintf("%.40s\t%x", t.name, sha256.Sum256([]byte(t.name+"\t"+t.messageType)))
+		state, err = t.store.Define(ctx, req)
+	}
 	if err == nil {
-		t.state, t.received = state, time.Now()
+		t.storedAs, t.state, t.received = req.Name, state, time.Now()
 	}
 	return err
 }
@@ -86,6 +102,7 @@ func (t *ticker) now() time.Time {
 }
 
 func (t *ticker) run(ctx context.Context) {
+	defer t.giveUpDoubt()
 	for ctx.Err() == nil {
 		now := t.now()
 		due := t.spec.Latest(t.state.Mark, now)
@@ -113,11 +130,21 @@ func (t *ticker) run(ctx context.Context) {
 func (t *ticker) fire(ctx context.Context, p *publication, due time.Time) error {
 	var res store.FireResult
 	if err := within(ctx, storeTimeout, func(ctx context.Context) (err error) {
-		res, err = t.store.Fire(ctx, store.FireRequest{Name: t.name, Due: due, Message: p.msgs[0]})
+		res, err = t.store.Fire(ctx, store.FireRequest{Name: t.storedAs, Due: due, Message: p.msgs[0]})
 		return err
 	}); err != nil {
+		if !errors.Is(err, store.ErrRejected) {
+			if !due.Equal(t.doubtDue) {
+				t.giveUpDoubt()
+			}
+			t.inDoubt, t.doubtDue = p, due
+		}
 		return err
 	}
+	if res.Fired && due.Equal(t.doubtDue) {
+		t.inDoubt = nil
+	}
+	t.giveUpDoubt()
 	t.state, t.received = res.PeriodicState, time.Now()
 	if !res.Fired && res.Mark.IsZero() {
 		t.state.Mark = due // the store has lost the definition, as in a restore
@@ -136,4 +163,13 @@ func (t *ticker) fire(ctx context.Context, p *publication, due time.Time) error 
 	defer cancel()
 	_ = t.publisher.memory.deliver(ctx, p, reservation{})
 	return nil
+}
+
+// giveUpDoubt reports the at-most-once copies of a try that may have fired. The
+// store cannot say whether that try or another process moved the mark.
+func (t *ticker) giveUpDoubt() {
+	if p := t.inDoubt; p != nil {
+		t.inDoubt = nil
+		t.publisher.memory.drops.reportAll(p.msgs, p.types, DroppedUnproven, nil)
+	}
 }

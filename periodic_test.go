@@ -111,3 +111,19 @@ func TestEveryRefusals(t *testing.T) {
 		says(t, msgflux.Every(r.start().Bus, "e", "@daily", build), "before Start")
 	})
 }
+
+func TestTwoServicesMayUseOnePeriodicName(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		st, blobs, pongs := memstore.New(), new(record[string]), new(record[int])
+		for range 2 {
+			replica(t, st, "@every 20m", durably, blobs)
+			other := rigOn(t, st)
+			on(other, "other", durably, func(_ context.Context, p pong) error { pongs.add(p.N); return nil })
+			ok(t, msgflux.Every(other.Bus, "report", "@every 10m", func(due time.Time) pong { return pong{due.Minute()} }))
+			other.start()
+		}
+		pass(45 * time.Minute)
+		blobs.want(t, "00:20", "00:40")
+		pongs.want(t, 10, 20, 30, 40)
+	})
+}

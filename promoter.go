@@ -16,7 +16,7 @@ type promoter struct {
 	store    store.Scheduler
 	interval time.Duration
 	announce func(consumers []string)
-	outage   outage
+	outage   *outage
 	sooner   wakeSignal
 
 	mu   sync.Mutex

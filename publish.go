@@ -1,10 +1,14 @@
 package msgflux
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
+	"time"
 
+	"github.com/msgflux-go/msgflux/internal/msgtype"
 	"github.com/msgflux-go/msgflux/internal/probe"
 	"github.com/msgflux-go/msgflux/internal/telemetry"
 	"github.com/msgflux-go/msgflux/store"
@@ -28,14 +32,11 @@ type Publisher interface {
 // A handler that publishes should pass on its own context. That continues the
 // trace, prevents deadlocks between full channels, and works during Shutdown.
 func (b *Bus) Publish(ctx context.Context, msg any, opts ...PublishOption) error {
-	p, err := b.admit(ctx, opts, 1)
+	p, err := b.admit(ctx, opts, 1, func(p *publication) error { return b.publisher.encoder.add(p, msg) })
 	if err != nil {
-		return err
+		return b.refuse(ctx, "send", reflect.TypeOf(msg), 1, err)
 	}
 	defer b.gate.leave()
-	if err := b.publisher.encoder.add(p, msg); err != nil {
-		return invalid(err)
-	}
 	return b.publisher.publish(ctx, p)
 }
 
@@ -46,31 +47,33 @@ func (b *Bus) Publish(ctx context.Context, msg any, opts ...PublishOption) error
 // beyond a channel's capacity are fed in afterwards, as room frees; if ctx ends
 // meanwhile, the rest are dropped and the error says so.
 func PublishBatch[T any](ctx context.Context, b *Bus, msgs []T, opts ...PublishOption) error {
-	if len(msgs) > maxBatch {
-		return invalid(fmt.Errorf("%w: the batch has %d messages, above the limit of %d; split it", ErrTooLarge, len(msgs), maxBatch))
-	}
-	p, err := b.admit(ctx, opts, len(msgs))
+	p, err := b.admit(ctx, opts, len(msgs), func(p *publication) error {
+		if p.id != "" {
+			return errors.New("msgflux: PublishBatch cannot take WithID, since each message needs an id of its own")
+		}
+		for i, msg := range msgs {
+			if err := b.publisher.encoder.add(p, msg); err != nil {
+				return fmt.Errorf("%w (message %d of the batch)", err, i)
+			}
+		}
+		return nil
+	})
 	if err != nil {
-		return err
+		return b.refuse(ctx, "send", reflect.TypeFor[T](), len(msgs), err)
 	}
 	defer b.gate.leave()
-	if p.id != "" {
-		return invalid(errors.New("msgflux: PublishBatch cannot take WithID, since each message needs an id of its own"))
-	}
 	if len(msgs) == 0 {
 		return nil
-	}
-	for i, msg := range msgs {
-		if err := b.publisher.encoder.add(p, msg); err != nil {
-			return invalid(fmt.Errorf("%w (message %d of the batch)", err, i))
-		}
 	}
 	return b.publisher.publish(ctx, p)
 }
 
-// admit begins a publication of n messages. After success the caller must leave
-// the gate.
-func (b *Bus) admit(ctx context.Context, opts []PublishOption, n int) (*publication, error) {
+// admit begins a publication of n messages, which encode adds. After success the
+// caller must leave the gate.
+func (b *Bus) admit(ctx context.Context, opts []PublishOption, n int, encode func(*publication) error) (*publication, error) {
+	if n > maxBatch {
+		return nil, invalid(fmt.Errorf("%w: the batch has %d messages, above the limit of %d; split it", ErrTooLarge, n, maxBatch))
+	}
 	cfg, err := newPublishConfig(opts)
 	if err != nil {
 		return nil, invalid(err)
@@ -79,7 +82,33 @@ func (b *Bus) admit(ctx context.Context, opts []PublishOption, n int) (*publicat
 	if err != nil {
 		return nil, err
 	}
-	return newPublication(cfg, caller, n), nil
+	p := newPublication(cfg, caller, n)
+	if err := encode(p); err != nil {
+		b.gate.leave()
+		return nil, invalid(err)
+	}
+	return p, nil
+}
+
+// refuse gives a call that was not admitted its span and its count, and returns err.
+func (b *Bus) refuse(ctx context.Context, operation string, t reflect.Type, n int, err error) error {
+	if b == nil || ctx == nil {
+		return err
+	}
+	sender := b.telemetry.Sender(operation, b.registry.knownName(t))
+	span, _ := sender.Start(ctx, n, nil)
+	sender.End(ctx, span, n, time.Now(), publishFault(err))
+	return err
+}
+
+// knownName returns the stored name of a type that has been seen before, or "".
+func (r *registry) knownName(t reflect.Type) string {
+	if t != nil {
+		if known, ok := r.types.Load(msgtype.Base(t)); ok {
+			return known.(*messageType).name
+		}
+	}
+	return ""
 }
 
 // publisher routes encoded messages to the channels and the store.
@@ -92,6 +121,8 @@ type publisher struct {
 	// These are nil without a store.
 	subscriptions *subscriptions
 	buffer        *durableBuffer
+	doubts        *doubts
+	health        *health
 	transactions  *txWatcher // also nil if the store lacks the capability
 }
 
@@ -128,43 +159,89 @@ func (pub *publisher) send(ctx context.Context, p *publication) error {
 	if err != nil {
 		return err
 	}
-	if !p.hasMemoryCopies() {
-		placements, err := pub.buffer.commit(ctx, p, nil)
-		return pub.conclude(ctx, p, reservation{}, placements, err)
+	var room reservation
+	if p.hasMemoryCopies() {
+		if err := pub.keepOrder(ctx, p); err != nil {
+			return err
+		}
+		if !durable && pub.observer == nil && pub.memory.enqueueIfRoom(p) {
+			return nil
+		}
+		if room, err = pub.memory.reserveFor(ctx, p); err != nil {
+			return err
+		}
+		if !durable {
+			pub.tellObserver(p)
+			return pub.memory.deliver(ctx, p, room)
+		}
 	}
-	if err := pub.transactions.keepOrder(ctx, p); err != nil {
-		return err
-	}
-	if !durable && pub.observer == nil && pub.memory.enqueueIfRoom(p) {
+	return pub.commit(ctx, p, room)
+}
+
+// keepOrder keeps p from getting ahead, in a keyed channel, of a message whose
+// transaction committed a moment ago.
+func (pub *publisher) keepOrder(ctx context.Context, p *publication) error {
+	if pub.transactions == nil || pub.transactions.keyed.Load() == 0 || !p.joinsMemoryLine() {
 		return nil
 	}
-	room, err := pub.memory.reserveFor(ctx, p)
-	if err != nil {
-		return err
-	}
-	if !durable {
-		return pub.conclude(ctx, p, room, nil, nil)
-	}
-
-	// If the caller leaves and the commit still happens, the memory copies follow it.
-	placements, err := pub.buffer.commit(ctx, p, func(ctx context.Context, placements []store.Placement, err error) {
-		p.caller = nil
-		_ = pub.conclude(ctx, p, room, placements, err)
+	return pub.awaitStore(ctx, p, func(ctx context.Context) error {
+		if err := within(ctx, storeTimeout, pub.transactions.look); err != nil {
+			return fmt.Errorf("msgflux: look for transactions that come earlier in the key's order: %w", cmp.Or(whyEnded(ctx), err))
+		}
+		return nil
 	})
-	if errors.Is(err, errCallerLeft) {
+}
+
+// awaitStore calls wait, which waits for the store. With NoWait, an outage that is
+// known refuses the publish, and one that shows meanwhile ends the wait.
+func (pub *publisher) awaitStore(ctx context.Context, p *publication, wait func(context.Context) error) error {
+	if !p.noWait {
+		return wait(ctx)
+	}
+	if err := pub.subscriptions.outage(); err != nil {
+		return errOutage(err)
+	}
+	return pub.health.untilOutage(ctx, pub.subscriptions, wait)
+}
+
+func errOutage(cause error) error {
+	return fmt.Errorf("%w: the store is failing, and NoWait does not wait for it: %w", ErrFull, cause)
+}
+
+func (pub *publisher) commit(ctx context.Context, p *publication, room reservation) error {
+	// If the caller leaves and the commit still happens, the memory copies follow it.
+	var unattended func(context.Context, []store.Placement, error)
+	if p.hasMemoryCopies() {
+		unattended = func(ctx context.Context, placements []store.Placement, err error) {
+			p.caller = nil
+			_ = pub.conclude(ctx, p, room, placements, err)
+		}
+	}
+	var placements []store.Placement
+	err := pub.awaitStore(ctx, p, func(ctx context.Context) (err error) {
+		placements, err = pub.buffer.commit(ctx, p, unattended)
+		return err
+	})
+	left := errors.Is(err, errCallerLeft)
+	if p.hasMemoryCopies() && (left || errors.Is(err, errInDoubt)) {
+		pub.doubts.add(p, err)
+	}
+	if left {
 		return err
 	}
 	return pub.conclude(ctx, p, room, placements, err)
 }
 
-// conclude acts on the answer to a commit, if there was one, and uses or frees
-// the room that was reserved.
+// conclude acts on the answer to a commit, and uses or frees the room that was
+// reserved.
 func (pub *publisher) conclude(ctx context.Context, p *publication, room reservation, placements []store.Placement, err error) error {
-	fresh := false
 	if err == nil {
-		fresh, err = pub.accepted(p, placements)
+		err = pub.accepted(p, placements)
 	}
-	if !fresh {
+	if err != nil && !errors.Is(err, errInDoubt) {
+		p.resolved.Store(true)
+	}
+	if err != nil || !pub.doubts.resolve(p, placements[0]) {
 		pub.memory.unreserve(room.needs)
 		return err
 	}
@@ -179,7 +256,7 @@ func (pub *publisher) conclude(ctx context.Context, p *publication, room reserva
 // publication of which some message has no consumer at all.
 func (pub *publisher) route(ctx context.Context, p *publication) (durable bool, err error) {
 	for _, mt := range p.kinds {
-		subscribed, err := pub.subscriptions.has(ctx, mt, p)
+		subscribed, err := pub.subscriptions.has(ctx, mt, p, len(mt.memory) == 0)
 		if err != nil {
 			return false, err
 		}
@@ -195,18 +272,14 @@ func errNobody(mt *messageType) error {
 	return fmt.Errorf("%w: none is registered for %s in this process or subscribed to it in the store", ErrNoConsumers, mt.name)
 }
 
-// accepted reads the store's answer, and reports whether the publication is new.
-func (pub *publisher) accepted(p *publication, placements []store.Placement) (bool, error) {
+// accepted returns nil if the store's answer means that the publication is stored,
+// is a true repeat, or has at-most-once consumers alone.
+func (pub *publisher) accepted(p *publication, placements []store.Placement) error {
 	stored := false
 	for i, placed := range placements {
 		switch placed.Status {
 		case store.Duplicate:
-			if msg := &p.msgs[i]; placed.HolderType != msg.Type {
-				return false, fmt.Errorf("%w: %q belongs to a %s, not a %s", ErrDuplicate, msg.ID, placed.HolderType, msg.Type)
-			} else if placed.HolderCancelled {
-				return false, fmt.Errorf("%w: %q belongs to a cancelled schedule; to send it now, Schedule it again", ErrDuplicate, msg.ID)
-			}
-			return false, nil
+			return checkRepeat(&p.msgs[i], placed)
 		case store.Unrouted:
 			pub.subscriptions.ended(p.types[i])
 		default:
@@ -214,9 +287,9 @@ func (pub *publisher) accepted(p *publication, placements []store.Placement) (bo
 		}
 	}
 	if !stored && !p.hasMemoryCopies() {
-		return false, errNobody(p.types[0])
+		return errNobody(p.types[0])
 	}
-	return true, nil
+	return nil
 }
 
 func (pub *publisher) tellObserver(p *publication) {

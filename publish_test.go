@@ -151,7 +151,8 @@ func TestIDs(t *testing.T) {
 			go func() { ok(t, r.Publish(t.Context(), ping{1}, msgflux.WithID("a"))) }()
 		}
 		pass(59 * time.Minute)
-		r.send(ping{2}, msgflux.WithID("a"))
+		r.send(ping{1}, msgflux.WithID("a"))
+		is(t, r.Publish(t.Context(), ping{2}, msgflux.WithID("a")), msgflux.ErrDuplicate)
 		is(t, r.Publish(t.Context(), pong{}, msgflux.WithID("a")), msgflux.ErrDuplicate)
 		pass(3 * time.Minute)
 		r.send(ping{3}, msgflux.WithID("a"))
@@ -206,10 +207,9 @@ func TestPublishReachesAConsumerAsSoonAsItsStartReturns(t *testing.T) {
 		next := rigOn(t, f.Store)
 		durable := next.collect("durable", msgflux.AtLeastOnce)
 		next.start()
-		// Not knowing of it is no reason to confirm a message without storing it.
+		// A store that fails for a moment is no reason to confirm a message without storing it.
 		f.fail()
-		is(t, old.Publish(t.Context(), ping{2}), errBoom)
-		f.set(nil)
+		time.AfterFunc(100*time.Millisecond, func() { f.set(nil) })
 		old.send(ping{3})
 		pass(time.Second)
 		memory.want(t, 1, 3)

@@ -213,7 +213,6 @@ func (r *registry) add(name string, s Semantics, t reflect.Type, bind func(*rout
 
 func (r *registry) consumerConfig(opts []ConsumerOption) (consumerConfig, error) {
 	cfg := consumerConfig{handling: r.cfg.handling}
-	cfg.middleware = nil
 	for _, opt := range opts {
 		if opt == nil {
 			return cfg, errNilOption
@@ -221,9 +220,6 @@ func (r *registry) consumerConfig(opts []ConsumerOption) (consumerConfig, error)
 		if err := opt.applyConsumer(&cfg); err != nil {
 			return cfg, err
 		}
-	}
-	if cfg.middleware == nil {
-		cfg.middleware = r.cfg.middleware
 	}
 	return cfg, nil
 }

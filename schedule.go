@@ -1,9 +1,11 @@
 package msgflux
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"time"
 
 	"github.com/msgflux-go/msgflux/internal/text"
@@ -26,17 +28,16 @@ type Scheduler interface {
 // With [WithID], a schedule that is waiting or cancelled is replaced. An id that
 // has been delivered or waits for another type gives [ErrDuplicate].
 func (b *Bus) Schedule(ctx context.Context, msg any, at time.Time, opts ...PublishOption) (id string, err error) {
-	if at, err = dueTime(at); err != nil {
-		return "", invalid(err)
-	}
-	p, err := b.admit(ctx, opts, 1)
+	p, err := b.admit(ctx, opts, 1, func(p *publication) (err error) {
+		if at, err = dueTime(at); err != nil {
+			return err
+		}
+		return b.publisher.encoder.add(p, msg)
+	})
 	if err != nil {
-		return "", err
+		return "", b.refuse(ctx, "schedule", reflect.TypeOf(msg), 1, err)
 	}
 	defer b.gate.leave()
-	if err := b.publisher.encoder.add(p, msg); err != nil {
-		return "", invalid(err)
-	}
 	if err := observe(ctx, p.types[0].schedule, p, func() error { return b.scheduler.schedule(ctx, p, at) }); err != nil {
 		return "", err
 	}
@@ -83,6 +84,8 @@ func dueTime(at time.Time) (time.Time, error) {
 // commit of its own.
 type scheduler struct {
 	caps          store.Capabilities
+	health        *health
+	awaitStore    func(context.Context, *publication, func(context.Context) error) error
 	subscriptions *subscriptions // nil without a store
 	promoter      *promoter      // nil without the Scheduler capability
 }
@@ -108,7 +111,7 @@ func (s *scheduler) schedule(ctx context.Context, p *publication, at time.Time) 
 	} else if err != nil {
 		return err
 	}
-	if subscribed, err := s.subscriptions.has(ctx, mt, p); err != nil {
+	if subscribed, err := s.subscriptions.has(ctx, mt, p, true); err != nil {
 		return err
 	} else if !subscribed {
 		return errNoDurable()
@@ -122,7 +125,19 @@ func (s *scheduler) schedule(ctx context.Context, p *publication, at time.Time) 
 	if p.tx != nil {
 		err = write(ctx)
 	} else {
-		err = repeat(ctx, time.Now().Add(repeatFor), storeTimeout, write)
+		err = s.awaitStore(ctx, p, func(ctx context.Context) error {
+			err := repeat(ctx, time.Now().Add(repeatFor), storeTimeout, func(try context.Context) error {
+				err := write(try)
+				if ctx.Err() == nil {
+					s.health.published(try, err)
+				}
+				return err
+			})
+			if errors.Is(err, context.Canceled) {
+				return cmp.Or(whyEnded(ctx), err)
+			}
+			return err
+		})
 	}
 	switch {
 	case err != nil:

@@ -3,6 +3,7 @@ package msgflux
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"time"
 )
@@ -19,6 +20,7 @@ const (
 type stopping struct {
 	expire context.CancelFunc // a caller's deadline has passed
 	done   chan struct{}
+	err    error // what was left unfinished; set before done is closed
 }
 
 // Shutdown stops the bus without losing what it can finish. It refuses new
@@ -28,6 +30,10 @@ type stopping struct {
 // If ctx ends first, Shutdown cancels the handlers, takes at most one more second
 // to release the leases of those that return, reports the at-most-once messages
 // that are lost, and returns ctx's error. No durable message is lost either way.
+//
+// nil means that all went well. Every caller gets an error if another's deadline
+// cut the drain short, at-most-once messages were dropped, or the outcomes of
+// handlers could not be stored, so that their messages will run again.
 //
 // It is safe at any time and any number of times. It does not close the store.
 // Called with a handler's context it cannot wait, and so returns an error after
@@ -42,12 +48,12 @@ func (b *Bus) Shutdown(ctx context.Context) error {
 	}
 	select {
 	case <-s.done:
-		return nil
+		return s.err
 	default:
 	}
 	select {
 	case <-s.done:
-		return nil
+		return s.err
 	case <-ctx.Done():
 		s.expire()
 		<-s.done
@@ -82,13 +88,13 @@ func (b *Bus) beginShutdown() *stopping {
 	go func() {
 		defer close(s.done)
 		defer expire()
-		b.stop(graceful)
+		s.err = b.stop(graceful)
 	}()
 	return s
 }
 
 // stop drains until graceful ends, and then stops whatever is left.
-func (b *Bus) stop(graceful context.Context) {
+func (b *Bus) stop(graceful context.Context) error {
 	handlers, endHandlers := outlast(graceful, handlerExitWait)
 	defer endHandlers()
 	writes, endWrites := outlast(graceful, lastWritesWait)
@@ -97,7 +103,7 @@ func (b *Bus) stop(graceful context.Context) {
 	var reports sync.WaitGroup
 	reports.Go(func() { b.engine.drain(b.lanes) })
 
-	b.drain(graceful)
+	cut := b.drain(graceful)
 
 	b.gate.set(gateClosed)
 	memory := b.publisher.memory
@@ -121,28 +127,45 @@ func (b *Bus) stop(graceful context.Context) {
 	unwritten := 0
 	if b.durable != nil {
 		unwritten = b.durable.stop(writes)
+		reports.Go(b.durable.doubts.close)
 	}
 	await(writes, reports.Wait)
 	await(writes, func() { _ = b.stopGauges() })
-	if dropped := memory.drops.atShutdown.Load(); dropped > 0 || len(stuck) > 0 || unwritten > 0 {
+	dropped := memory.drops.atShutdown.Load()
+	if dropped > 0 || len(stuck) > 0 || unwritten > 0 {
 		b.cfg.logger.Warn("msgflux: shut down with work unfinished",
 			"at_most_once_dropped", dropped, "handlers_still_running", len(stuck), "outcomes_not_stored", unwritten)
 	}
+	// The copies of a transaction that is still open were never confirmed to anybody.
+	if dropped -= memory.drops.uncommitted.Load(); dropped > 0 {
+		cut = errors.Join(cut, fmt.Errorf("%d at-most-once messages were dropped", dropped))
+	}
+	if unwritten > 0 {
+		cut = errors.Join(cut, fmt.Errorf("the outcomes of %d deliveries were not stored, so they will be delivered again", unwritten))
+	}
+	if cut != nil {
+		return fmt.Errorf("msgflux: shut down with work unfinished: %w", cut)
+	}
+	return nil
 }
 
 // drain waits until no publish is under way and no handler has work. Each can
 // cause the other, as can a transaction that has just committed.
-func (b *Bus) drain(ctx context.Context) {
+func (b *Bus) drain(ctx context.Context) (err error) {
 	watcher := b.publisher.transactions
 	for b.gate.awaitEmpty(ctx) && b.engine.quiet.until(ctx, b.engine.idle) {
 		if watcher != nil {
-			// If this fails, closing the watcher reports what it held as lost.
-			_ = within(ctx, storeTimeout, watcher.look)
+			if err = within(ctx, storeTimeout, watcher.look); err != nil && watcher.holdsCopies() {
+				err = fmt.Errorf("at-most-once messages were dropped whose transactions may have committed: %w", err)
+			} else {
+				err = nil
+			}
 		}
 		if b.gate.empty() && b.engine.idle() {
-			return
+			return err
 		}
 	}
+	return errors.New("the context of a call to Shutdown ended before the handlers and publishes had")
 }
 
 // outlast returns a context that ends d after ctx does.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/msgflux-go/msgflux"
+	"github.com/msgflux-go/msgflux/memstore"
 )
 
 func TestLifeCycle(t *testing.T) {
@@ -160,6 +161,57 @@ func TestShutdownIsOnTimeWithASilentStore(t *testing.T) {
 		began := time.Now()
 		is(t, r.stopWithin(time.Second), context.DeadlineExceeded)
 		between(t, "time taken", time.Since(began), time.Second, 2*time.Second)
+		is(t, <-published, msgflux.ErrClosed)
+	})
+}
+
+func TestEveryCallerOfShutdownLearnsOfLosses(t *testing.T) {
+	both(t, func(t *testing.T, s msgflux.Semantics) {
+		r := newRig(t)
+		r.stall("c", s)
+		r.start().send(ping{})
+		patient := make(chan error)
+		go func() { patient <- r.stopWithin(time.Hour) }()
+		is(t, r.stopWithin(time.Second), context.DeadlineExceeded)
+		says(t, <-patient, "work unfinished")
+		says(t, r.stopWithin(time.Hour), "work unfinished")
+	})
+	bubble(t, "outcomes that could not be written", func(t *testing.T) {
+		r, f := faultyRig(t)
+		r.collect("c", durably)
+		r.start()
+		f.fail("Settle")
+		r.send(ping{})
+		says(t, r.stopWithin(time.Hour), "outcomes of 1 deliveries")
+	})
+	bubble(t, "a postponed at-most-once message", func(t *testing.T) {
+		r := newRig(t)
+		on(r, "c", msgflux.AtMostOnce, func(context.Context, ping) error { return msgflux.RetryAfter(time.Minute, nil) })
+		r.start().send(ping{})
+		says(t, r.stopWithin(time.Hour), "1 at-most-once")
+	})
+	bubble(t, "a commit that could not be seen", func(t *testing.T) {
+		r, f := faultyRig(t)
+		r.collect("c", msgflux.AtMostOnce)
+		tx := f.Store.(*memstore.Store).Begin()
+		r.start().send(ping{}, msgflux.InTx(tx))
+		f.fail("Fates")
+		ok(t, tx.Commit())
+		says(t, r.stopWithin(time.Hour), "may have committed")
+	})
+}
+
+func TestShutdownEndsAWaitForTheSubscriptions(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, f := faultyRig(t)
+		r.collect("c", msgflux.AtMostOnce)
+		r.start()
+		pass(100 * time.Millisecond)
+		f.set(outages["silent"])
+		published := make(chan error)
+		go func() { published <- r.Publish(t.Context(), ping{}) }()
+		synctest.Wait()
+		is(t, r.stopWithin(0), context.DeadlineExceeded)
 		is(t, <-published, msgflux.ErrClosed)
 	})
 }

@@ -20,7 +20,7 @@ type pollingSource struct {
 	store    store.Store
 	interval time.Duration
 	lease    time.Duration
-	outage   outage
+	outage   *outage
 	// paused holds claims back while outcomes cannot be written. After an outage
 	// this process would otherwise take over, as lapsed, the work that it has done.
 	paused func() bool
@@ -71,6 +71,7 @@ func (s *pollingSource) run(ctx, stopping context.Context) {
 		}
 
 		if len(wants) == 0 {
+			s.outage.idle()
 			s.nudge.wait(stopping, time.Until(next))
 		} else if wait := s.outage.note(ctx, s.claim(ctx, wants)); wait > 0 {
 			sleep(stopping, wait)
@@ -131,7 +132,7 @@ func (s *pollingSource) offer(msgs []store.Message) (offers []store.Offer) {
 	candidates := map[*feed][]int{}
 	for i := range msgs {
 		for _, f := range s.byType[msgs[i].Type] {
-			if msgs[i].Key == "" || f.consumer.order() == store.Unordered {
+			if msgs[i].Key == "" || !f.ordered.Load() {
 				candidates[f] = append(candidates[f], i)
 			}
 		}

@@ -2,6 +2,7 @@ package msgflux_test
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strconv"
 	"strings"
@@ -70,13 +71,12 @@ func TestUnreadableMessageIsOneDeadLetter(t *testing.T) {
 		r := newRig(t)
 		seed(t, r.store, store.Counts{}, stored("does not decode", `{"N":"one"}`), stored("fine", `{"N":1}`),
 			store.Message{ID: "expands beyond", Payload: bomb, Encoding: codec.Brotli},
-			store.Message{ID: "unknown encoding", Encoding: 9},
 			store.Message{ID: "headers are corrupt", Payload: []byte(`{}`), Headers: []byte(`[`)})
 		got := r.collect("c", durably)
 		r.start()
 		pass(time.Second)
 		got.want(t, 1)
-		equal(t, "dead letters", len(r.dead()), 4)
+		equal(t, "dead letters", len(r.dead()), 3)
 		for _, d := range r.dead() {
 			contains(t, d.Failure.Error, d.ID)
 		}
@@ -393,4 +393,60 @@ func TestPurgeRemovesOnlyFinishedWork(t *testing.T) {
 			equal(t, id+" messages left", len(found), want)
 		}
 	})
+}
+
+func TestUnknownEncodingIsLeftForAProcessThatKnowsIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, counts := newRig(t, once...), store.Counts{Attempts: 1, Lapses: 2}
+		seed(t, r.store, counts, store.Message{ID: "a", Encoding: 9})
+		got := r.collect("c", durably)
+		r.start()
+		pass(50 * time.Second)
+		ok(t, r.stopWithin(time.Second))
+		got.want(t)
+		equal(t, "warnings", r.log.count("unknown encoding"), 1)
+
+		pass(10 * time.Second)
+		res, err := r.store.Claim(t.Context(), store.ClaimRequest{Token: 2, Duration: time.Minute,
+			Wants: []store.Want{{Consumer: "c", Types: []string{"msgflux_test.ping"}, Limit: 1, MaxBytes: 1}}})
+		ok(t, err)
+		equal(t, "counts", res.Deliveries[0].Counts, counts)
+	})
+}
+
+// picky fails a whole Settle if one error has a euro sign or says "never".
+type picky struct {
+	store.Store
+	refusal error
+}
+
+func (s picky) Settle(ctx context.Context, req store.SettleRequest) (store.FencedResult, error) {
+	for _, o := range req.Outcomes {
+		if strings.Contains(o.Error, "€") || o.Error == "never" {
+			return store.FencedResult{}, s.refusal
+		}
+	}
+	return s.Store.Settle(ctx, req)
+}
+
+func TestNoOutcomeHoldsBackAnother(t *testing.T) {
+	for name, refusal := range map[string]error{"rejected": store.ErrRejected, "failing": errBoom} {
+		bubble(t, name, func(t *testing.T) {
+			r := rigOn(t, picky{memstore.New(), refusal}, once...)
+			var calls record[int]
+			on(r, "c", durably, func(_ context.Context, p ping) error {
+				calls.add(p.N)
+				return map[int]error{3: errors.New("never"), 40: errors.New("5 €"), 41: errors.New("é")}[p.N]
+			})
+			ok(t, msgflux.PublishBatch(t.Context(), r.start().Bus, pings(100)))
+			pass(5 * time.Second)
+			equal(t, "still leased", r.status("c").Processing, 1)
+			equal(t, "errors", r.dead()[0].Failure.Error+" "+r.dead()[1].Failure.Error, `5 \u20ac é`)
+
+			rigOn(t, r.store).start().send(ping{100})
+			pass(5 * time.Second)
+			equal(t, "calls", calls.count(), 101)
+			ok(t, r.Health(t.Context()))
+		})
+	}
 }

@@ -170,3 +170,67 @@ func TestAtMostOnceAllocatesLittleBeyondJSON(t *testing.T) {
 	})
 	between(t, "further allocations", int(ours-plain), 0, 6)
 }
+
+func TestRefusedPublishesAreCountedAndTraced(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		reader, spans := sdkmetric.NewManualReader(), tracetest.NewSpanRecorder()
+		r := newRig(t, msgflux.WithMeterProvider(sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader))),
+			msgflux.WithTracerProvider(sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(spans))))
+		on(r, "c", durably, nothing[blob])
+		_ = r.Publish(t.Context(), blob{})
+		_ = r.start().Publish(t.Context(), blob{strings.Repeat("a", 1<<16)})
+		_ = r.Publish(t.Context(), nil)
+		_, _ = r.Schedule(t.Context(), blob{}, time.Time{})
+		ok(t, r.stopWithin(time.Second))
+		_ = msgflux.PublishBatch(t.Context(), r.Bus, make([]blob, 3))
+
+		var got record[string]
+		for _, span := range spans.Ended() {
+			got.add(span.Name() + ": " + attr(span.Attributes(), "error.type"))
+		}
+		got.want(t, "send msgflux_test.blob: not_started", "send msgflux_test.blob: too_large", "send: invalid",
+			"schedule msgflux_test.blob: invalid", "send msgflux_test.blob: closed")
+		equal(t, "counted", readMetrics(t, reader)["messaging.client.sent.messages"], 7)
+	})
+}
+
+func TestGaugesOfSeveralBusesAreSummed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		reader := sdkmetric.NewManualReader()
+		provider := msgflux.WithMeterProvider(sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader)))
+		shared := newRig(t, provider)
+		rigs := []*rig{shared, rigOn(t, shared.store, provider), newRig(t, provider)}
+		for _, r := range rigs {
+			r.stall("c", durably, msgflux.WithConcurrency(1))
+			ok(t, msgflux.PublishBatch(t.Context(), r.start().Bus, pings(4)))
+		}
+		pass(time.Second)
+		got := readMetrics(t, reader)
+		equal(t, "in flight", got["msgflux.consumer.in_flight c"], 3)
+		equal(t, "backlog of two stores", got["msgflux.consumer.backlog c"], 6+3)
+
+		_ = shared.stopWithin(0)
+		equal(t, "in flight without the first bus", readMetrics(t, reader)["msgflux.consumer.in_flight c"], 2)
+	})
+}
+
+func TestPuttingOffIsNotAnError(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		spans := tracetest.NewSpanRecorder()
+		r := newRig(t, msgflux.WithTracerProvider(sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(spans))))
+		on(r, "c", durably, func(_ context.Context, p ping) error {
+			return []error{msgflux.RetryAfter(time.Hour, nil), errBoom}[p.N]
+		})
+		r.start().send(ping{0})
+		r.send(ping{1})
+		ok(t, r.stopWithin(time.Second))
+
+		var got record[string]
+		for _, span := range spans.Ended() {
+			if a := span.Attributes(); span.SpanKind() == trace.SpanKindConsumer {
+				got.add(attr(a, "msgflux.deferred") + "|" + attr(a, "error.type") + "|" + span.Status().Code.String())
+			}
+		}
+		got.want(t, "postponed||Unset", "shutdown||Unset")
+	})
+}

@@ -77,16 +77,17 @@ func (pub *publisher) sendInTx(ctx context.Context, p *publication) error {
 	}
 
 	res, receipt, err := writer.Insert(ctx, store.InsertRequest{Messages: p.msgs, KeepReceipt: p.hasMemoryCopies()})
-	fresh := false
 	if err != nil {
 		err = fmt.Errorf("msgflux: store the message in the transaction: %w", err)
-	} else {
-		fresh, err = pub.accepted(p, res.Placements)
+	} else if err = pub.accepted(p, res.Placements); err == nil && pub.doubts.resolve(p, res.Placements[0]) {
+		if res.Placements[0].Status != store.Duplicate {
+			pub.transactions.watch(receipt, res.Waiting, p)
+			return nil
+		}
+		// An earlier try was committed, so its copies do not wait for this transaction.
+		pub.tellObserver(p)
+		pub.memory.enqueue(p.msgs, p.types, nil)
 	}
-	if !fresh {
-		pub.memory.unpromise(p)
-		return err
-	}
-	pub.transactions.watch(receipt, res.Waiting, p)
-	return nil
+	pub.memory.unpromise(p)
+	return err
 }

@@ -3,7 +3,6 @@ package msgflux
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -30,7 +29,7 @@ type txWatcher struct {
 	store     store.Transactions
 	publisher *publisher
 	wakeups   *wakeups
-	outage    outage
+	outage    *outage
 	arrived   wakeSignal
 	looking   chan struct{} // held during a look, so that looks deliver in order
 	keyed     atomic.Int64  // watched publishes with a copy for a keyed channel
@@ -88,6 +87,12 @@ func (w *txWatcher) busy() bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return len(w.watched) > 0
+}
+
+func (w *txWatcher) holdsCopies() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return slices.ContainsFunc(w.watched, func(e *watchedPublish) bool { return e.copies != nil && e.copies.hasMemoryCopies() })
 }
 
 // look asks the store about every watched publish, and acts on those decided.
@@ -150,18 +155,6 @@ func (w *txWatcher) forget(entry *watchedPublish) {
 			w.keyed.Add(-1)
 		}
 	}
-}
-
-// keepOrder keeps p from getting ahead, in a keyed channel, of a message whose
-// transaction committed a moment ago. A nil watcher has nothing to do.
-func (w *txWatcher) keepOrder(ctx context.Context, p *publication) error {
-	if w == nil || w.keyed.Load() == 0 || !p.joinsMemoryLine() {
-		return nil
-	}
-	if err := within(ctx, storeTimeout, w.look); err != nil {
-		return fmt.Errorf("msgflux: look for transactions that come earlier in the key's order: %w", err)
-	}
-	return nil
 }
 
 func (p *publication) joinsMemoryLine() bool {

@@ -19,8 +19,8 @@ const notifyGap = 2 * time.Millisecond
 type wakeups struct {
 	store     store.Wakeups // nil if the store lacks the capability
 	source    *pollingSource
-	notifying outage
-	listening outage
+	notifying *outage
+	listening *outage
 	arrived   wakeSignal
 
 	mu      sync.Mutex

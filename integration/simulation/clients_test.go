@@ -111,10 +111,11 @@ func (c *client) publishWithID() {
 		w.ledger.Begin(entry(msg))
 		n.local.Begin(entry(msg))
 		n.local.Excuse(mirror, msg.ID) // only one bus at most will find it new
+		promised := n.promises()
 		err := n.bus.Publish(ctx, msg, msgflux.WithID(msg.ID))
 		cancel()
 		w.logf("%s publishes %s with its id, try %d: %v", n.name, msg.ID, i+1, err)
-		if n.expect(err); err == nil {
+		if n.expect(err); err == nil && promised() {
 			w.ledger.Confirm(msg.ID)
 		}
 		if w.eagerPurge {
@@ -215,13 +216,14 @@ func (n *node) begin(entries []ledger.Message) (ids []string) {
 func (n *node) record(publish func() error, entries ...ledger.Message) {
 	ids := n.begin(entries)
 	n.world.logf("%s begins to publish %v", n.name, entries)
+	promised := n.promises()
 	err := publish()
 	n.world.logf("%s has published %v: %v", n.name, ids, err)
 	n.expect(err)
 	for _, l := range []*ledger.Ledger{n.world.ledger, n.local} {
-		if err == nil {
+		if err == nil && (l == n.local || promised()) {
 			l.Confirm(ids...)
-		} else if refused(err) {
+		} else if err != nil && refused(err) {
 			l.Refuse(ids...)
 		}
 	}

@@ -83,6 +83,7 @@ func (l *link) condition(method string) (h harm, left time.Duration, harmed bool
 	f, struck := w.injector.strikes(method)
 	if struck {
 		w.injected("%s: %v in %s, for %v", l.node.name, f.harm, method, f.lasts)
+		l.node.harmed.Store(true)
 		l.harm, l.until = f.harm, time.Now().Add(f.lasts)
 	}
 	left = time.Until(l.until)
@@ -94,6 +95,7 @@ func call[T any](ctx context.Context, l *link, method string, do func(context.Co
 	var none T
 	n := l.node
 	if n.crashed() {
+		n.harmed.Store(true)
 		return none, errCrashed
 	}
 	h, left, harmed := l.condition(method)

@@ -2,8 +2,10 @@ package simulation
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
+	"sync/atomic"
 	"time"
 
 	"github.com/msgflux-go/msgflux"
@@ -19,6 +21,10 @@ type node struct {
 	bus   *msgflux.Bus
 	// local checks the at-most-once consumers, whose promises end with the process.
 	local *ledger.Ledger
+
+	// informed is set once the bus has read that its types have durable consumers.
+	informed atomic.Bool
+	harmed   atomic.Bool // a fault has struck its link
 
 	alive context.Context
 	crash context.CancelFunc
@@ -95,7 +101,9 @@ func (n *node) live(ctx context.Context) {
 	defer cancel()
 	began := time.Now()
 	err := n.bus.Shutdown(stopping)
-	if took := time.Since(began); took > limit+time.Second || limit == patience && err != nil {
+	// After a fault, Shutdown may have to report outcomes that it could not write.
+	failed := errors.Is(err, context.DeadlineExceeded) || err != nil && !w.faulted.Load()
+	if took := time.Since(began); took > limit+time.Second || limit == patience && failed {
 		w.complain("%s: Shutdown with a timeout of %v took %v: %v", n.name, limit, took, err)
 	}
 	time.Sleep(w.dice(n.name).upTo(time.Second))
@@ -110,4 +118,12 @@ func (n *node) check() error {
 		return fmt.Errorf("%s: %w", n.name, err)
 	}
 	return nil
+}
+
+// promises returns a function to call when a publish that begins now has returned
+// nil. It reports whether the durable consumers are owed the message. They are not
+// if the bus was cut off from the store before it could learn of them.
+func (n *node) promises() func() bool {
+	informed := n.informed.Load()
+	return func() bool { return informed || !n.harmed.Load() }
 }

@@ -126,5 +126,5 @@ var targets = []struct {
 	{"", 30}, {"", 200}, {"", 200}, {"Insert", 8}, {"Insert", 8}, {"Claim", 30}, {"Claim", 30},
 	{"Settle", 20}, {"Settle", 20}, {"Renew", 4}, {"Renew", 4}, {"Subscribe", 6}, {"Purge", 2},
 	{"Schedule", 2}, {"Cancel", 1}, {"Promote", 8}, {"Notify", 10}, {"Listen", 3}, {"Fire", 3},
-	{"Tx.Insert", 4}, {"Tx.Complete", 6}, {"Fates", 10},
+	{"Tx.Insert", 4}, {"Tx.Complete", 6}, {"Fates", 10}, {"Declare", 4},
 }

@@ -27,6 +27,8 @@ func seeds() (first, last uint64) {
 		return *seedFlag, *seedFlag
 	case *seedsFlag != 0:
 		return 1, *seedsFlag
+	case testing.Short():
+		return 1, 50
 	case os.Getenv("CI") == "true":
 		return 1, 2000
 	}

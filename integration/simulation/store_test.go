@@ -22,7 +22,7 @@ func newLinkedStore(inner store.Store, l *link, plan slotPlan) *linkedStore {
 }
 
 func (s *linkedStore) Capabilities() store.Capabilities {
-	caps := store.Capabilities{Scheduler: s, Leaser: s, Wakeups: s, Transactions: s, Keys: s, Periodic: s, Admin: s}
+	caps := store.Capabilities{Scheduler: s, Leaser: s, Wakeups: s, Transactions: s, Keys: s, Periodic: s, Admin: s, Fleet: s}
 	if s.plan.noLeaser || s.caps.Leaser == nil {
 		caps.Leaser = nil
 	}
@@ -33,7 +33,15 @@ func (s *linkedStore) Capabilities() store.Capabilities {
 }
 
 func (s *linkedStore) Subscribe(ctx context.Context, req store.SubscribeRequest) (store.SubscribeResult, error) {
-	return send(ctx, s.link, "Subscribe", s.inner.Subscribe, req)
+	res, err := send(ctx, s.link, "Subscribe", s.inner.Subscribe, req)
+	if err == nil && len(res.All) > 0 {
+		s.link.node.informed.Store(true)
+	}
+	return res, err
+}
+
+func (s *linkedStore) Declare(ctx context.Context, req store.DeclareRequest) (store.DeclareResult, error) {
+	return send(ctx, s.link, "Declare", s.caps.Fleet.Declare, req)
 }
 
 func (s *linkedStore) Insert(ctx context.Context, req store.InsertRequest) (store.InsertResult, error) {

@@ -60,6 +60,9 @@ func Pack(data []byte, above int) (payload []byte, encoding uint8, err error) {
 	return buf.Bytes(), Brotli, nil
 }
 
+// Known reports whether [Unpack] can read an encoding. A later release may add others.
+func Known(encoding uint8) bool { return encoding <= Brotli }
+
 // Unpack returns the JSON of a stored payload, which may share its memory.
 // Whatever the input, it expands no more than [MaxPayload].
 func Unpack(payload []byte, encoding uint8) ([]byte, error) {

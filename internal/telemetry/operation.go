@@ -19,6 +19,16 @@ type Fault struct {
 	// Kind is one of a few fixed words, for the error.type attribute.
 	Kind string
 	Text string
+	// Deferred marks a dispatch that was put off and has not failed. Kind then goes
+	// in the msgflux.deferred attribute, and nothing is marked as an error.
+	Deferred bool
+}
+
+func (f Fault) attribute() attribute.KeyValue {
+	if f.Deferred {
+		return attribute.String("msgflux.deferred", f.Kind)
+	}
+	return semconv.ErrorTypeKey.String(f.Kind)
 }
 
 // Identify names the message that the span is about.
@@ -33,7 +43,9 @@ func (s Span) end(f Fault) {
 		return
 	}
 	if f.Kind != "" {
-		s.span.SetAttributes(semconv.ErrorTypeKey.String(f.Kind))
+		s.span.SetAttributes(f.attribute())
+	}
+	if f.Kind != "" && !f.Deferred {
 		s.span.SetStatus(codes.Error, f.Text)
 	}
 	s.span.End()
@@ -63,7 +75,7 @@ func (o *operation) labelsFor(f Fault) labels {
 	if f.Kind == "" {
 		return o.labels
 	}
-	return o.labels.with(semconv.ErrorTypeKey.String(f.Kind))
+	return o.labels.with(f.attribute())
 }
 
 // Sender observes one way of publishing one type.

@@ -4,6 +4,7 @@ package text
 import (
 	"errors"
 	"fmt"
+	"strconv"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -60,4 +61,19 @@ func CleanError(s string) string {
 		s = strings.ToValidUTF8(s[:min(len(s), store.MaxErrorBytes-len(ellipsis))], "") + ellipsis
 	}
 	return s
+}
+
+// ASCII rewrites the result of [CleanError] with an escape such as \u00e9 for every
+// other character, so that a database in any encoding can hold it.
+func ASCII(s string) string {
+	var b strings.Builder
+	for _, r := range s {
+		quoted := strconv.QuoteRuneToASCII(r)
+		if r < utf8.RuneSelf {
+			b.WriteRune(r)
+		} else {
+			b.WriteString(quoted[1 : len(quoted)-1])
+		}
+	}
+	return b.String()[:min(b.Len(), store.MaxErrorBytes)]
 }

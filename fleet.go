@@ -1,0 +1,123 @@
+package msgflux
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/msgflux-go/msgflux/store"
+)
+
+// membership keeps the store informed of what this process serves, and of the
+// order and retention that it asks for. The store puts the strictest that any
+// live process asks for in force.
+type membership struct {
+	caps     store.Capabilities
+	process  string
+	duration time.Duration // for which the store believes one heartbeat
+	serves   []store.Subscription
+	asks     map[string]store.Terms
+	// orderChanged is told when another order comes in force for a consumer.
+	orderChanged func(consumer string, order store.Order)
+	log          *slog.Logger
+	outage       *outage
+
+	orders    map[string]store.Order // in force
+	unserved  []store.Subscription   // those already warned of
+	ordersSet time.Time              // when SetOrders was last called
+}
+
+func newMembership(r *registry, orderChanged func(string, store.Order), o *outage) *membership {
+	m := &membership{
+		caps: r.caps, process: uuid.NewString(), duration: max(r.cfg.lease, 3*time.Second), serves: r.subscriptions(),
+		asks: map[string]store.Terms{}, orders: map[string]store.Order{}, orderChanged: orderChanged, log: r.cfg.logger, outage: o,
+	}
+	for _, c := range r.with(AtLeastOnce) {
+		m.asks[c.name], m.orders[c.name] = store.Terms{Order: c.order(), Retention: r.cfg.retention}, c.order()
+	}
+	return m
+}
+
+// declare states the terms that this process asks for, and acts on the answer.
+func (m *membership) declare(ctx context.Context) error {
+	if len(m.asks) == 0 {
+		return nil
+	} else if m.caps.Fleet == nil {
+		return m.setOrders(ctx)
+	}
+	res, err := m.caps.Fleet.Declare(ctx, store.DeclareRequest{Process: m.process, Asks: m.asks, Duration: m.duration})
+	if err != nil {
+		return err
+	}
+	for name, terms := range res.InForce {
+		if terms.Order == m.orders[name] {
+			continue
+		}
+		m.orders[name] = terms.Order
+		m.orderChanged(name, terms.Order)
+		if asked := m.asks[name].Order; terms.Order != asked {
+			m.log.Warn("msgflux: another process runs this consumer with a stricter order, which applies here too",
+				"consumer", name, "asked", orderNames[asked], "in_force", orderNames[terms.Order])
+		}
+	}
+
+	// At Start this process has not announced its own subscriptions yet.
+	unserved := slices.DeleteFunc(slices.Clone(res.Unserved), func(s store.Subscription) bool { return slices.Contains(m.serves, s) })
+	for _, s := range unserved {
+		if !slices.Contains(m.unserved, s) {
+			m.log.Warn("msgflux: messages are waiting that no running process has a handler for; "+
+				"if the type was renamed, give it a MessageType method that returns the old name", "consumer", s.Consumer, "type", s.Type)
+		}
+	}
+	m.unserved = unserved
+	return nil
+}
+
+var orderNames = map[store.Order]string{
+	store.Unordered: "none", store.Ordered: "Ordered", store.OrderedPastDead: "Ordered with ContinuePastDeadLetters", store.LatestOnly: "LatestOnly",
+}
+
+// setOrders is for a store without the Fleet capability, where the last call wins.
+// Repeating it now and then undoes what a process that has since ended has set.
+func (m *membership) setOrders(ctx context.Context) error {
+	if m.caps.Keys == nil || time.Since(m.ordersSet) < max(time.Minute, 2*m.duration) {
+		return nil
+	}
+	began := time.Now()
+	err := m.caps.Keys.SetOrders(ctx, m.orders)
+	if err == nil {
+		m.ordersSet = began
+	}
+	return err
+}
+
+// announce tells operators and other processes which subscriptions are served here.
+func (m *membership) announce(ctx context.Context) error {
+	if m.caps.Admin == nil || len(m.serves) == 0 {
+		return nil
+	}
+	return m.caps.Admin.Announce(ctx, store.AnnounceRequest{Process: m.process, Serves: m.serves, Duration: m.duration})
+}
+
+// run sends the heartbeats, and sends one again soon if it fails.
+func (m *membership) run(ctx context.Context) {
+	for wait := m.duration / 3; sleep(ctx, wait); {
+		err := cmp.Or(within(ctx, storeTimeout, m.declare), within(ctx, storeTimeout, m.announce))
+		wait = min(cmp.Or(m.outage.note(ctx, err), m.duration), m.duration/3)
+	}
+}
+
+// withdraw takes back the announcement and the declaration. If it fails, both
+// run out by themselves.
+func (m *membership) withdraw(ctx context.Context) {
+	if m.caps.Admin != nil && len(m.serves) > 0 {
+		_ = m.caps.Admin.Announce(ctx, store.AnnounceRequest{Process: m.process})
+	}
+	if m.caps.Fleet != nil && len(m.asks) > 0 {
+		_, _ = m.caps.Fleet.Declare(ctx, store.DeclareRequest{Process: m.process})
+	}
+}

@@ -1,0 +1,148 @@
+package msgflux
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/msgflux-go/msgflux/store"
+)
+
+const (
+	healthTimeout = 2 * time.Second
+	// probeGap is the least time between two probes.
+	probeGap = time.Second
+	// A probe stores nothing, so it passes on a full disk. It therefore counts only
+	// once no publish has failed for this long.
+	probeDelay = 5 * time.Second
+	// probeType can have no subscription, since no name may start with a space.
+	probeType = " msgflux.probe"
+	// impatience is how often a publish with NoWait checks for an outage.
+	impatience = 100 * time.Millisecond
+)
+
+// Health returns nil if the bus is running and its store, if it has one, is usable.
+// Otherwise the error says what the bus is failing at, such as claiming or
+// publishing on a read-only database. It is meant for a readiness probe.
+//
+// It makes one read of the store and waits at most two seconds. After a failed
+// publish it also tries, at most once a second, an insert that stores nothing.
+func (b *Bus) Health(ctx context.Context) error {
+	if ctx == nil {
+		return errNilContext
+	}
+	if err := b.gate.check(false); err != nil || b.cfg.store == nil {
+		return err
+	}
+	if err := within(ctx, healthTimeout, b.durable.health.check); err != nil {
+		return fmt.Errorf("msgflux: the store is not available: %w", err)
+	}
+	return nil
+}
+
+// health knows how the bus's calls to the store have been faring.
+type health struct {
+	store store.Store
+	log   *slog.Logger
+	// vital has the activities without which messages do not flow. Each background
+	// loop ends its own outage, by trying again.
+	vital []*outage
+	// publishing has no loop behind it, and a service that is not ready gets no
+	// requests to publish for. So check ends its outage, with a probe.
+	publishing *outage
+
+	mu        sync.Mutex
+	nextProbe time.Time
+}
+
+func newHealth(st store.Store, log *slog.Logger) *health {
+	h := &health{store: st, log: log}
+	h.publishing = h.watch("publish")
+	return h
+}
+
+// watch returns the record of an activity whose failure Health reports.
+func (h *health) watch(activity string) *outage {
+	o := newOutage(h.log, activity)
+	h.vital = append(h.vital, o)
+	return o
+}
+
+func (h *health) ping(ctx context.Context) error {
+	_, err := h.store.Subscribe(ctx, store.SubscribeRequest{})
+	return err
+}
+
+// published records the result of a write on a publisher's behalf. A rejection
+// may be the one message's fault, so a probe may overrule it at once.
+func (h *health) published(ctx context.Context, err error) {
+	if errors.Is(ctx.Err(), context.Canceled) {
+		return
+	}
+	if err != nil && !errors.Is(err, store.ErrRejected) {
+		h.mu.Lock()
+		h.nextProbe = time.Now().Add(probeDelay)
+		h.mu.Unlock()
+	}
+	h.publishing.note(ctx, err)
+}
+
+func (h *health) check(ctx context.Context) error {
+	if err := h.ping(ctx); err != nil {
+		return err
+	}
+	if h.publishing.err() != nil && h.mayProbe() {
+		probe := store.Message{ID: uuid.NewString(), Type: probeType, Payload: []byte("{}"), PublishedAt: time.Now().Truncate(time.Microsecond)}
+		_, err := h.store.Insert(ctx, store.InsertRequest{Messages: []store.Message{probe}})
+		h.publishing.note(ctx, err)
+	}
+	var failures []error
+	for _, o := range h.vital {
+		failures = append(failures, o.err())
+	}
+	return errors.Join(failures...)
+}
+
+func (h *health) mayProbe() bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	due := !time.Now().Before(h.nextProbe)
+	if due {
+		h.nextProbe = time.Now().Add(probeGap)
+	}
+	return due
+}
+
+// outageError ends the wait of a publish with NoWait.
+type outageError struct{ error }
+
+func (e outageError) Unwrap() error { return e.error }
+
+// untilOutage calls wait with a context that ends if the store turns out to be
+// failing meanwhile. That is how a publish with NoWait waits for the store.
+func (h *health) untilOutage(ctx context.Context, subs *subscriptions, wait func(context.Context) error) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	go func() {
+		for sleep(ctx, impatience) {
+			if err := errors.Join(subs.outage(), h.publishing.err()); err != nil {
+				cancel(outageError{err})
+			}
+			subs.refresh() // a read that gets no answer shows a silent store
+		}
+	}()
+	return wait(ctx)
+}
+
+// whyEnded is ctx.Err, except that it gives the outage that ended a wait.
+func whyEnded(ctx context.Context) error {
+	if outage, ok := errors.AsType[outageError](context.Cause(ctx)); ok {
+		return fmt.Errorf("the store is failing, and NoWait does not wait for it: %w", outage.error)
+	}
+	return ctx.Err()
+}

@@ -1,0 +1,158 @@
+package msgflux_test
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/msgflux-go/msgflux"
+	"github.com/msgflux-go/msgflux/store"
+)
+
+var outages = map[string]func(context.Context, string, func() error) error{
+	"refusing": func(context.Context, string, func() error) error { return errBoom },
+	"silent":   func(ctx context.Context, _ string, _ func() error) error { <-ctx.Done(); return ctx.Err() },
+}
+
+func TestHealthNamesWhatFails(t *testing.T) {
+	for method, activity := range map[string]string{"Insert": "publish", "Claim": "claim", "Renew": "renew leases"} {
+		bubble(t, method, func(t *testing.T) {
+			r, f := faultyRig(t)
+			r.stall("c", durably)
+			r.start().send(ping{})
+			f.fail(method)
+			_ = r.Publish(t.Context(), ping{})
+			pass(20 * time.Second)
+			says(t, r.Health(t.Context()), "failing to "+activity+": boom")
+			f.set(nil)
+			pass(3 * time.Second)
+			ok(t, r.Health(t.Context()))
+		})
+	}
+}
+
+func TestHealthProbesOnlyWhilePublishesFail(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, f := faultyRig(t)
+		got := r.collect("c", durably)
+		r.start()
+		var inserts record[string]
+		var refusal error
+		f.set(func(_ context.Context, method string, call func() error) error {
+			if method == "Insert" && inserts.add(method) > 0 && refusal != nil {
+				return refusal
+			}
+			return call()
+		})
+		ask := func() (err error) {
+			for range 100 {
+				err = r.Health(t.Context())
+				time.Sleep(100 * time.Millisecond)
+			}
+			return err
+		}
+		ok(t, ask())
+		equal(t, "inserts while all is well", inserts.count(), 0)
+
+		refusal = store.ErrRejected
+		is(t, r.Publish(t.Context(), ping{}), store.ErrRejected)
+		before := inserts.count()
+		is(t, ask(), store.ErrRejected)
+		equal(t, "probes in ten seconds", inserts.count()-before, 10)
+		refusal = nil
+		ok(t, ask())
+		got.want(t)
+	})
+}
+
+func TestOneRefusedMessageLeavesTheBusHealthy(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, _ := faultyRig(t)
+		r.collect("c", durably)
+		is(t, r.start().Publish(t.Context(), ping{}, msgflux.WithKey("refused")), store.ErrRejected)
+		ok(t, r.Health(t.Context()))
+	})
+}
+
+func TestAtMostOnceFlowsThroughAnOutage(t *testing.T) {
+	for name, hook := range outages {
+		bubble(t, name, func(t *testing.T) {
+			r, f := faultyRig(t)
+			got := r.collect("c", msgflux.AtMostOnce)
+			r.start()
+			pass(1100 * time.Millisecond)
+			f.set(hook)
+			began := time.Now()
+			r.send(ping{1})
+			between(t, "the first wait", time.Since(began), 0, 500*time.Millisecond)
+			pass(time.Minute)
+			began = time.Now()
+			r.send(ping{2}, msgflux.NoWait())
+			r.send(ping{3})
+			equal(t, "later waits", time.Since(began), 0)
+			got.want(t, 1, 2, 3)
+
+			// A type that is not known here may have a consumer elsewhere.
+			if err := r.Publish(t.Context(), pong{}); err == nil || errors.Is(err, msgflux.ErrNoConsumers) {
+				t.Fatalf("got %v, want the store's error", err)
+			}
+
+			next := rigOn(t, f.Store)
+			durable := next.collect("durable", durably)
+			next.start()
+			f.set(nil)
+			pass(8 * time.Second)
+			r.send(ping{4})
+			pass(time.Second)
+			durable.want(t, 4)
+		})
+	}
+}
+
+func TestIdlePublisherKnowsOfASubscriptionBeforeAnOutage(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, f := faultyRig(t)
+		r.collect("c", msgflux.AtMostOnce)
+		r.start()
+		next := rigOn(t, f.Store)
+		next.collect("durable", durably)
+		next.start()
+		pass(2 * time.Second)
+		f.fail()
+		is(t, r.Publish(t.Context(), ping{}), errBoom)
+	})
+}
+
+func TestNoWaitNeverSitsThroughAnOutage(t *testing.T) {
+	hooks := map[string]func(context.Context, string, func() error) error{
+		"read-only": func(_ context.Context, method string, call func() error) error {
+			if method == "Subscribe" {
+				return call()
+			}
+			return errBoom
+		},
+		"refusing": outages["refusing"], "silent": outages["silent"],
+	}
+	for name, hook := range hooks {
+		bubble(t, name, func(t *testing.T) {
+			r, f := faultyRig(t)
+			got := r.collect("c", durably)
+			r.start()
+			f.set(hook)
+			for i, msg := range []any{ping{}, ping{}, pong{}, ping{}} {
+				began := time.Now()
+				err := r.Publish(t.Context(), msg, msgflux.NoWait())
+				if err == nil || errors.Is(err, context.Canceled) {
+					t.Fatalf("publish %d: got %v, want the store's error", i, err)
+				}
+				between(t, "wait", time.Since(began), 0, 750*time.Millisecond)
+			}
+			f.set(nil)
+			pass(10 * time.Second)
+			r.send(ping{7}, msgflux.NoWait())
+			equal(t, "the last message", got.all()[got.count()-1], 7)
+		})
+	}
+}
