@@ -19,9 +19,10 @@ const (
 
 	nextInLine = `SELECT seq` + inLine + ` AND state = ` + blocked + ` ORDER BY seq`
 
-	// isHeldUp tells whether the blocked delivery ?3 must go on waiting. A latecomer
-	// that died before its turn holds up only those behind it.
-	isHeldUp = `SELECT 1` + inLine + ` AND state <= ` + deadFirst + ` AND NOT (state = ` + deadFirst + ` AND ordering = 0 AND seq > ?3)`
+	// isHeldUp tells whether the next in line must go on waiting. A latecomer that died
+	// before its turn holds up only those behind it.
+	isHeldUp = `SELECT 1` + inLine + ` AND state <= ` + deadFirst + `
+		AND NOT (state = ` + deadFirst + ` AND ordering = 0 AND seq > (` + nextInLine + `))`
 
 	insertBlocked = `
 		INSERT OR FAIL INTO msgflux_deliveries (seq, consumer, route, state, ordering, key)
@@ -105,10 +106,10 @@ func supersede(s *session, route int64, key string, seq int64) (due int64) {
 
 // advanceLine gives d's line a first member, due at the given time, if it lacks one.
 func (d delivery) advanceLine(s *session, due int64) {
-	if d.key == "" {
+	if d.key == "" || s.exists(isHeldUp, d.consumer, d.key) {
 		return
 	}
-	if next := s.integer(nextInLine, d.consumer, d.key); next != 0 && !s.exists(isHeldUp, d.consumer, d.key, next) {
+	if next := s.integer(nextInLine, d.consumer, d.key); next != 0 {
 		s.exec(unblock, next, d.consumer, due)
 	}
 }

@@ -132,8 +132,13 @@ func (d delivery) blockAllButFirst(s *session) {
 		return first.state == stateLeased || first.state == stateDeadFirst && !first.isLatecomer()
 	})
 	for _, first := range firsts {
-		if first.state < stateLeased && (held || first.seq != lowest) {
+		switch {
+		case first.state < stateLeased && (held || first.seq != lowest):
 			s.exec(block, first.seq, first.consumer)
+		case first.state == stateLeased && d.state == stateLeased && !first.isLatecomer():
+			// This one has been first since an earlier order. It shares the key with d
+			// now, so it too must take its place again when its lease ends.
+			s.exec(setLine, first.seq, first.consumer, first.key, int(store.Unordered))
 		}
 	}
 }
