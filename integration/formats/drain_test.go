@@ -48,7 +48,7 @@ var stored = map[string]string{
 }
 
 // drain checks and runs all that a dump holds. From version 2 on, that includes
-// the retention that "plain" asked for.
+// the owner of a periodic name and the retention that "plain" asked for.
 func drain(t *testing.T, st store.Store, version int) {
 	ctx := t.Context()
 	ops, err := admin.New(st)
@@ -58,6 +58,10 @@ func drain(t *testing.T, st store.Store, version int) {
 	}
 
 	if version >= 2 {
+		state, err := st.Capabilities().Periodic.Define(ctx, store.DefineRequest{Name: "owned", Spec: "never", Type: "parcel"})
+		if err != nil || state.Type != "tick" {
+			t.Fatalf("the periodic name belongs to %q, want tick: %v", state.Type, err)
+		}
 		purge(t, st)
 		if left := describe(t, st); left["completed"] == "" || left["cancelled"] == "" {
 			t.Fatalf("a purge ignored the stored retention, and left only %q", left)
@@ -81,7 +85,10 @@ func drain(t *testing.T, st store.Store, version int) {
 	// What was held back runs once an operator lets it, and new messages mix with old.
 	check(t, bus.Publish(ctx, step{Label: "a3"}, msgflux.WithKey("a")))
 	check(t, bus.Publish(ctx, parcel{Label: "new"}))
-	check(t, bus.Publish(ctx, parcel{Label: "a duplicate"}, msgflux.WithID("leased")))
+	check(t, bus.Publish(ctx, parcel{Label: "leased"}, msgflux.WithID("leased")))
+	if err := bus.Publish(ctx, parcel{Label: "another"}, msgflux.WithID("leased")); !errors.Is(err, msgflux.ErrDuplicate) {
+		t.Fatalf("another message under a stored id gave %v, want ErrDuplicate", err)
+	}
 	check(t, ops.Resume(ctx, "paused"))
 	_, err = ops.Replay(ctx, admin.DeadFilter{All: true}, nil)
 	check(t, err)

@@ -84,6 +84,7 @@ func (postgres) dump(t *testing.T, d database) string {
 	for _, table := range d.lines(t, `SELECT 'msgflux.' || tablename FROM pg_tables WHERE schemaname = 'msgflux' ORDER BY 1`) {
 		if table != d.migrations {
 			columns := d.lines(t, `SELECT attname FROM pg_attribute WHERE attrelid = $1::text::regclass AND attnum > 0 AND NOT attisdropped ORDER BY attnum`, table)
+			script += "\nDELETE FROM " + table + ";" // a migration may have put rows there
 			script += d.inserts(t, table, columns, "quote_nullable")
 		}
 	}

@@ -34,6 +34,8 @@ func populate(t *testing.T, d database) {
 		"ordered": {Order: store.Ordered}, "latest": {Order: store.LatestOnly}, "plain": {Retention: ages},
 	}})
 	check(t, err)
+	_, err = a.caps.Periodic.Define(ctx, store.DefineRequest{Name: "owned", Spec: "never", Type: "tick"})
+	check(t, err)
 	a.subscribe("plain", "parcel")
 	a.subscribe("plain", "tick")
 	a.subscribe("ordered", "step")
