@@ -96,7 +96,10 @@ func TestInTx(t *testing.T) {
 		check(t, other.Publish(ctx, order{1}, msgflux.WithID("taken")))
 		late.expect(t, 1)
 
-		check(t, bus.Publish(ctx, order{-5}, in, msgflux.WithID("taken")))
+		check(t, bus.Publish(ctx, order{1}, in, msgflux.WithID("taken")))
+		if err := bus.Publish(ctx, order{-5}, in, msgflux.WithID("taken")); !errors.Is(err, msgflux.ErrDuplicate) {
+			t.Fatalf("publishing another message under a taken id: %v", err)
+		}
 		if _, err := bus.Schedule(ctx, order{-6}, time.Now(), in, msgflux.WithID("taken")); !errors.Is(err, msgflux.ErrDuplicate) {
 			t.Fatalf("scheduling a delivered id: %v", err)
 		}
