@@ -185,7 +185,7 @@ func TestMessagesFlowPastAnOpenTransaction(t *testing.T) {
 			memory.expect(t, n)
 		}
 		// A publish that waits for this transaction's id holds up no other.
-		go func() { duplicate <- bus.Publish(ctx, order{-1}, msgflux.WithID("held")) }()
+		go func() { duplicate <- bus.Publish(ctx, order{0}, key, msgflux.WithID("held")) }()
 		eventually(t, "the duplicate waits", func() bool {
 			var waiting bool
 			check(t, tx.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_locks WHERE NOT granted AND transactionid = pg_current_xact_id()::xid)`).Scan(&waiting))
