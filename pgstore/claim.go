@@ -66,10 +66,10 @@ const claimSQL = `
 	), whole AS (
 		UPDATE {schema}.deliveries d
 		SET state = {leased}, token = @token::bigint, due = {now} + @duration::bigint * {us}, lapses = p.new_lapses
-		FROM picked p WHERE p.taken = p.mask AND d.seq = p.seq AND d.id = p.id
+		FROM picked p WHERE p.taken = p.mask AND d.seq BETWEEN p.seq AND p.seq AND d.id BETWEEN p.id AND p.id
 	), remainder AS (
 		UPDATE {schema}.deliveries d SET mask = p.mask & ~p.taken
-		FROM picked p WHERE p.taken <> p.mask AND d.seq = p.seq AND d.id = p.id
+		FROM picked p WHERE p.taken <> p.mask AND d.seq BETWEEN p.seq AND p.seq AND d.id BETWEEN p.id AND p.id
 	), part AS (
 		INSERT INTO {schema}.deliveries (seq, mask, consumer, token, due, since, size, lapses, state, type)
 		SELECT seq, taken, consumer, @token::bigint, {now} + @duration::bigint * {us}, since, size, new_lapses, {leased}, type

@@ -20,12 +20,13 @@ const (
 		set_config('max_parallel_workers_per_gather', '0', true), ` + tagTransaction
 
 	// A queue's tables swing between empty and huge, and a plan that was cached
-	// while they were empty would scan them. These settings leave the planner only
-	// nested loops over indexes, with nothing kept from one row to the next.
+	// while they were empty would scan them. These settings forbid that. The
+	// statements do their part by joining through LATERAL, or where they write, by
+	// a range (BETWEEN x AND x), which unlike an equality can be neither hashed nor
+	// merged. An index probe for each row is then the only plan there is.
 	pinned = `, set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true),
-		set_config('enable_hashjoin', 'off', true), set_config('enable_mergejoin', 'off', true),
-		set_config('enable_material', 'off', true), set_config('enable_indexscan', 'on', true),
-		set_config('enable_nestloop', 'on', true), set_config('plan_cache_mode', 'force_generic_plan', true)`
+		set_config('enable_indexscan', 'on', true), set_config('enable_nestloop', 'on', true),
+		set_config('plan_cache_mode', 'force_generic_plan', true)`
 
 	// flushCommit keeps a stricter setting, such as remote_apply.
 	flushCommit = `set_config('synchronous_commit',

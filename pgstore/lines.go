@@ -90,7 +90,7 @@ const advanceSQL = `
 		) f WHERE f.state = {queued}
 	), advanced AS (
 		UPDATE {schema}.deliveries d SET state = CASE WHEN d.due > {now} THEN {failed} ELSE {waiting} END
-		FROM first p WHERE d.seq = p.seq AND d.id = p.id
+		FROM first p WHERE d.seq BETWEEN p.seq AND p.seq AND d.id BETWEEN p.id AND p.id
 		RETURNING d.due
 	)
 	INSERT INTO {schema}.rewinds (consumer, at, due)
@@ -116,7 +116,7 @@ const collapseSQL = `
 				AND seq = min(seq) FILTER (WHERE state = {queued} AND NOT outdated) OVER whole AS next
 		FROM line WINDOW whole AS (PARTITION BY key)
 	), replaced AS (
-		DELETE FROM {schema}.deliveries d USING judged p WHERE p.outdated AND d.seq = p.seq AND d.id = p.id
+		DELETE FROM {schema}.deliveries d USING judged p WHERE p.outdated AND d.seq BETWEEN p.seq AND p.seq AND d.id BETWEEN p.id AND p.id
 		RETURNING d.seq, d.mask, d.since, d.type
 	), recorded AS (
 		INSERT INTO {schema}.history (seq, consumer, type, ending) SELECT seq, @consumer::bigint, type, 'superseded' FROM replaced
@@ -127,7 +127,7 @@ const collapseSQL = `
 		ON CONFLICT DO NOTHING
 	), advanced AS (
 		UPDATE {schema}.deliveries d SET state = CASE WHEN p.due > {now} THEN {failed} ELSE {waiting} END, due = p.due
-		FROM judged p WHERE p.next AND d.seq = p.seq AND d.id = p.id
+		FROM judged p WHERE p.next AND d.seq BETWEEN p.seq AND p.seq AND d.id BETWEEN p.id AND p.id
 		RETURNING d.due
 	)
 	INSERT INTO {schema}.rewinds (consumer, at, due)

@@ -103,9 +103,9 @@ const lineUpBacklogSQL = `
 		) keyed
 		WHERE keyed.mask IS NOT NULL
 	), emptied AS (
-		DELETE FROM {schema}.deliveries d USING runs p WHERE p.keyed = p.mask AND d.seq = p.seq AND d.id = p.id
+		DELETE FROM {schema}.deliveries d USING runs p WHERE p.keyed = p.mask AND d.seq BETWEEN p.seq AND p.seq AND d.id BETWEEN p.id AND p.id
 	), shrunk AS (
-		UPDATE {schema}.deliveries d SET mask = p.mask & ~p.keyed FROM runs p WHERE p.keyed <> p.mask AND d.seq = p.seq AND d.id = p.id
+		UPDATE {schema}.deliveries d SET mask = p.mask & ~p.keyed FROM runs p WHERE p.keyed <> p.mask AND d.seq BETWEEN p.seq AND p.seq AND d.id BETWEEN p.id AND p.id
 	), arrived AS (
 		INSERT INTO {schema}.deliveries (seq, mask, consumer, due, since, size, lapses, state, type)
 		SELECT seq, keyed, consumer, due, since, size, lapses, {arrived}, type FROM runs WHERE state <> {leased}

@@ -34,7 +34,7 @@ const promoteSQL = `
 		UPDATE {schema}.messages m SET
 			seq = (SELECT blocks[place / 64 + 1] FROM taken) + place % 64, at = {now},
 			consumers = (SELECT string_agg(int8send(s.consumer), ''::bytea) FROM {schema}.subscriptions s WHERE s.type = m.type)
-		FROM due WHERE m.id = due.id
+		FROM due WHERE m.id BETWEEN due.id AND due.id
 		RETURNING m.seq, m.type, m.key IS NOT NULL AS has_key, coalesce(length(m.payload), 0) AS size
 	), runs AS (
 		INSERT INTO {schema}.deliveries (seq, mask, consumer, due, since, size, state, type)

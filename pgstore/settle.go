@@ -33,7 +33,7 @@ const renewSQL = `
 			LATERAL (SELECT * FROM {schema}.deliveries d WHERE d.seq BETWEEN g.block AND g.block + 63 AND d.token = g.token OFFSET 0) d
 		WHERE d.consumer = g.consumer AND d.mask & g.mask <> 0
 	), renewed AS (
-		UPDATE {schema}.deliveries d SET due = {now} + @duration::bigint * {us} FROM hit p WHERE d.seq = p.seq AND d.id = p.id
+		UPDATE {schema}.deliveries d SET due = {now} + @duration::bigint * {us} FROM hit p WHERE d.seq BETWEEN p.seq AND p.seq AND d.id BETWEEN p.id AND p.id
 	)
 	SELECT n, bit_or(current) FROM hit GROUP BY n`
 
@@ -56,9 +56,9 @@ const settleSQL = `
 	), runs AS (
 		SELECT seq, id, min(held) & ~bit_or(leaving) AS mask FROM hit GROUP BY seq, id
 	), emptied AS (
-		DELETE FROM {schema}.deliveries d USING runs p WHERE p.mask = 0 AND d.seq = p.seq AND d.id = p.id
+		DELETE FROM {schema}.deliveries d USING runs p WHERE p.mask = 0 AND d.seq BETWEEN p.seq AND p.seq AND d.id BETWEEN p.id AND p.id
 	), shrunk AS (
-		UPDATE {schema}.deliveries d SET mask = p.mask FROM runs p WHERE p.mask <> 0 AND d.seq = p.seq AND d.id = p.id
+		UPDATE {schema}.deliveries d SET mask = p.mask FROM runs p WHERE p.mask <> 0 AND d.seq BETWEEN p.seq AND p.seq AND d.id BETWEEN p.id AND p.id
 	), moved AS (
 		INSERT INTO {schema}.deliveries (seq, mask, consumer, token, due, since, size, lapses, state, type, key, out_of_turn)
 		SELECT greatest(first, seq), current, consumer, CASE action WHEN {keep} THEN token END,
@@ -95,7 +95,7 @@ const settleSQL = `
 	), refunded AS (
 		UPDATE {schema}.history h SET attempts = 0, failures = 0
 		FROM hit WHERE hit.action = {release} AND NOT hit.has_history AND h.seq BETWEEN hit.block AND hit.block + 63
-			AND h.consumer = hit.consumer AND (hit.current >> (h.seq & 63)::int) & 1 = 1
+			AND h.consumer BETWEEN hit.consumer AND hit.consumer AND (hit.current >> (h.seq & 63)::int) & 1 = 1
 	)
 	SELECT n, bit_or(current) FROM hit GROUP BY n`
 

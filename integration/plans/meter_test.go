@@ -61,7 +61,7 @@ type planNode struct {
 	NotJoined float64 `json:"Rows Removed by Join Filter"`
 	Hit       float64 `json:"Shared Hit Blocks"`
 	Read      float64 `json:"Shared Read Blocks"`
-	Subplan   string  `json:"Subplan Name"`
+	Relation  string  `json:"Relation Name"`
 	Plans     []planNode
 }
 
@@ -73,13 +73,14 @@ func (n planNode) rows() float64 {
 	return total
 }
 
-// buffers adds the writing CTEs, which may run after the top node has ended.
-func (n planNode) buffers() float64 {
-	total := n.Hit + n.Read
+// buffers counts those that scans of tables and indexes read. Other nodes' buffers go
+// by the rows that they write, or are catalog reads on a new connection.
+func (n planNode) buffers() (total float64) {
+	if n.Relation != "" && strings.HasSuffix(n.Type, "Scan") {
+		total = n.Hit + n.Read
+	}
 	for _, child := range n.Plans {
-		if child.Type == "ModifyTable" && child.Subplan != "" {
-			total += child.Hit + child.Read
-		}
+		total += child.buffers()
 	}
 	return total
 }

@@ -20,7 +20,7 @@ const small, large = 200, 10_000
 
 // within fails if a statement cost more than twice what it did in base. Indexes get
 // deeper as they grow, which the test allows for with bufferFactor. A cost may also
-// be a little higher in any case, since it includes such things as a page split.
+// be a little higher in any case, since it includes the dead rows of earlier rounds.
 func (c costs) within(t *testing.T, state string, base costs, bufferFactor float64) {
 	t.Helper()
 	for name, got := range c {

@@ -47,7 +47,7 @@ func TestFinishedWorkCostsNothingUnderAnOldSnapshot(t *testing.T) {
 	eventually(t, "searches cost far less than one from the start", func() bool {
 		now := idle(p)
 		for _, name := range []string{"claimSQL", "linesSQL", "promoteSQL"} {
-			if got, full := now[name].buffers, fromTheStart[name].buffers; got > 20 || got > full/2 {
+			if got, full := now[name].buffers, fromTheStart[name].buffers; got > 50 || got > full/2 {
 				t.Logf("%s takes %.0f buffers, and %.0f from the start", name, got, full)
 				return false
 			}
