@@ -99,7 +99,7 @@ const replaySQL = `
 	WITH gone AS (
 		DELETE FROM {schema}.deliveries
 		WHERE seq = ANY (@seqs::bigint[]) AND consumer + 0 = @consumer::bigint AND state IN ({dead_holding}, {dead})
-		RETURNING *
+		RETURNING *, id < 0 AS out_of_turn
 	), revived AS (
 		INSERT INTO {schema}.deliveries (seq, mask, consumer, due, since, size, type, state, key)
 		SELECT seq, mask, consumer, {now}, since, size, type,

@@ -76,7 +76,8 @@ const claimSQL = `
 		FROM picked WHERE taken <> mask
 	)
 	SELECT (extract(epoch FROM first.due) * 1000000)::bigint,
-		coalesce(seq, 0), coalesce(taken, 0), coalesce(new_lapses, 0), coalesce(type, ''), key IS NOT NULL, out_of_turn IS TRUE,
+		coalesce(seq, 0), coalesce(taken, 0), coalesce(new_lapses, 0), coalesce(type, ''),
+		key IS NOT NULL AS in_line, coalesce(id, 0) < 0 AS out_of_turn,
 		coalesce((extract(epoch FROM picked.due) * 1000000)::bigint, 0), coalesce(total, 0), coalesce(bytes, 0)
 	FROM (SELECT min(due) AS due FROM heads) first LEFT JOIN picked ON true`
 
@@ -220,12 +221,13 @@ func (c *claim) mayHaveMore(now horizon) bool {
 const giveBackSQL = `
 	WITH freed AS (
 		UPDATE {schema}.deliveries SET state = {waiting}, token = NULL, due = since
-		WHERE seq = ANY (@seqs::bigint[]) AND token = @token::bigint AND out_of_turn IS NULL
+		WHERE seq = ANY (@seqs::bigint[]) AND token = @token::bigint AND id > 0
 		RETURNING consumer, due
 	)
 	INSERT INTO {schema}.rewinds (consumer, at, due) SELECT consumer, {now}, min(due) FROM freed GROUP BY consumer`
 
-// giveBack frees runs that were leased and could not be read. If it fails, they lapse.
+// giveBack frees runs that were leased and could not be read. If it fails, they lapse,
+// and so does a delivery that is out of turn.
 func (s *Store) giveBack(ctx context.Context, token int64, claims []*claim) {
 	var seqs []int64
 	for _, c := range claims {

@@ -80,13 +80,20 @@ const boundBacklogSQL = `
 // rising message number. It takes the messages that have keys out of their runs.
 // Those that wait become arrivals, which claims put in their lines when the last
 // page is done. Those that are leased go straight into their lines, out of turn.
+//
+// A delivery that is out of turn holds its key while its lease lasts, and then goes
+// to its proper place in the line. A negative id marks it, because adding a column
+// would have to wait for a moment when no application has a transaction open.
+//
+// The consumer and the state are tested as expressions, so that only the primary key
+// can serve the search.
 const lineUpBacklogSQL = `
 	WITH page AS MATERIALIZED (
 		SELECT min(seq) & -64 AS low, max(seq) | 63 AS high, count(*) = 64 AS more FROM (
 			SELECT seq FROM {schema}.deliveries
 			WHERE seq >= (SELECT lining_from FROM {schema}.consumers WHERE id = @consumer::bigint)
 				AND seq <= (SELECT lining_to FROM {schema}.consumers WHERE id = @consumer::bigint)
-				AND consumer + 0 = @consumer::bigint AND state IN ({waiting}, {failed}, {leased}) AND key IS NULL
+				AND consumer + 0 = @consumer::bigint AND state::int IN ({waiting}, {failed}, {leased}) AND key IS NULL
 			ORDER BY seq LIMIT 64
 		) runs
 	), runs AS MATERIALIZED (
@@ -94,7 +101,7 @@ const lineUpBacklogSQL = `
 		FROM (
 			SELECT * FROM {schema}.deliveries
 			WHERE seq BETWEEN (SELECT low FROM page) AND (SELECT high FROM page)
-				AND consumer + 0 = @consumer::bigint AND state IN ({waiting}, {failed}, {leased}) AND key IS NULL
+				AND consumer + 0 = @consumer::bigint AND state::int IN ({waiting}, {failed}, {leased}) AND key IS NULL
 			ORDER BY seq, id FOR UPDATE
 		) d, LATERAL (
 			SELECT bit_or(1::bigint << (m.seq & 63)::int) AS mask, array_agg(m.seq) AS seqs, array_agg(m.key) AS keys
@@ -110,8 +117,8 @@ const lineUpBacklogSQL = `
 		INSERT INTO {schema}.deliveries (seq, mask, consumer, due, since, size, lapses, state, type)
 		SELECT seq, keyed, consumer, due, since, size, lapses, {arrived}, type FROM runs WHERE state <> {leased}
 	), running AS (
-		INSERT INTO {schema}.deliveries (seq, mask, consumer, token, due, since, size, lapses, state, type, key, out_of_turn)
-		SELECT m.seq, 1::bigint << (m.seq & 63)::int, consumer, token, due, since, size, lapses, {leased}, type, m.key, true
+		INSERT INTO {schema}.deliveries (seq, id, mask, consumer, token, due, since, size, lapses, state, type, key)
+		SELECT m.seq, -nextval({deliveries_id_seq}), 1::bigint << (m.seq & 63)::int, consumer, token, due, since, size, lapses, {leased}, type, m.key
 		FROM runs, unnest(seqs, keys) m(seq, key) WHERE state = {leased}
 	), rewound AS (
 		INSERT INTO {schema}.rewinds (consumer, at, seq) SELECT @consumer::bigint, {now}, min(seq) FROM runs HAVING count(*) > 0

@@ -64,7 +64,9 @@ func newSchema(name string) *schema {
 		"{database}", "(current_database() || ' ' || extract(epoch FROM pg_postmaster_start_time()))",
 	}
 	literal := strings.NewReplacer(`\`, `\\`, `'`, `''`)
-	for _, relation := range []string{"blocks", "routes_version", "touched_keys_id_seq", "messages", "deliveries", "touched_keys", "rewinds"} {
+	for _, relation := range []string{
+		"blocks", "routes_version", "deliveries_id_seq", "touched_keys_id_seq", "messages", "deliveries", "touched_keys", "rewinds",
+	} {
 		pairs = append(pairs, "{"+relation+"}", "E'"+literal.Replace(quoted+"."+relation)+"'::regclass")
 	}
 	for name, n := range numbers {

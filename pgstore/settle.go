@@ -38,10 +38,11 @@ const renewSQL = `
 	SELECT n, bit_or(current) FROM hit GROUP BY n`
 
 // settleSQL takes settled deliveries out of their runs, and gives those that go on
-// a new one. A group with a history is one delivery, whose counts are recorded.
+// a new one. A group with a history is one delivery, whose counts are recorded. For
+// out_of_turn, see lineUpBacklogSQL.
 const settleSQL = `
 	WITH hit AS MATERIALIZED (
-		SELECT g.*, d.seq, d.id, d.mask AS held, d.due, d.since, d.size, d.type, d.key, d.out_of_turn,
+		SELECT g.*, d.seq, d.id, d.mask AS held, d.due, d.since, d.size, d.type, d.key, d.id < 0 AS out_of_turn,
 			d.mask & g.mask AS leaving, d.mask & g.mask & ~x.completed AS current,
 			d.mask & g.mask & CASE g.action WHEN {complete} THEN -1 ELSE x.completed END AS ended
 		FROM unnest(@blocks::bigint[], @tokens::bigint[], @consumers::bigint[], @masks::bigint[], @firsts::bigint[], @actions::int[],
@@ -60,8 +61,9 @@ const settleSQL = `
 	), shrunk AS (
 		UPDATE {schema}.deliveries d SET mask = p.mask FROM runs p WHERE p.mask <> 0 AND d.seq BETWEEN p.seq AND p.seq AND d.id BETWEEN p.id AND p.id
 	), moved AS (
-		INSERT INTO {schema}.deliveries (seq, mask, consumer, token, due, since, size, lapses, state, type, key, out_of_turn)
-		SELECT greatest(first, seq), current, consumer, CASE action WHEN {keep} THEN token END,
+		INSERT INTO {schema}.deliveries (seq, id, mask, consumer, token, due, since, size, lapses, state, type, key)
+		SELECT greatest(first, seq), nextval({deliveries_id_seq}) * CASE WHEN out_of_turn AND action IN ({keep}, {bury}) THEN -1 ELSE 1 END,
+			current, consumer, CASE action WHEN {keep} THEN token END,
 			CASE action WHEN {fail} THEN {now} + delay * {us} WHEN {keep} THEN due ELSE since END, since, size, lapses,
 			CASE WHEN action IN ({fail}, {release}) AND out_of_turn THEN {queued}
 				WHEN action = {fail} THEN {failed}
@@ -69,7 +71,7 @@ const settleSQL = `
 				WHEN action = {keep} THEN {leased}
 				WHEN key IS NOT NULL AND (SELECT key_order FROM {schema}.consumers c WHERE c.id = hit.consumer) = {ordered} THEN {dead_holding}
 				ELSE {dead} END,
-			type, key, CASE WHEN action IN ({keep}, {bury}) THEN out_of_turn END
+			type, key
 		FROM hit WHERE action <> {complete} AND current <> 0
 		RETURNING consumer, state, due
 	), rewound AS (

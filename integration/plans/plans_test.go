@@ -58,6 +58,7 @@ func TestCostsDoNotDependOnTablesOrStatistics(t *testing.T) {
 			if c.takenAt == small {
 				db.exec(`VACUUM ANALYZE`)
 			}
+			old.work() // so that the base, too, steps over the dead rows of a round before it
 			base := old.work()
 			whenEmpty.within(t, "empty tables", base, 2)
 

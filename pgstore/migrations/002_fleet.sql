@@ -8,10 +8,6 @@ ALTER TABLE {schema}.consumers
     ADD COLUMN lining_from bigint,
     ADD COLUMN lining_to bigint;
 
--- Set on a delivery that was leased before its consumer had an order. It holds its
--- key while the lease lasts, and then goes to its proper place in the line.
-ALTER TABLE {schema}.deliveries ADD COLUMN out_of_turn boolean;
-
 -- The message type that the name belongs to.
 ALTER TABLE {schema}.periodic ADD COLUMN type text COLLATE "C";
 
