@@ -1,0 +1,232 @@
+// Package dispatch makes one go at a message: a handler call and its retries, within
+// one timeout and one span. A [Job] is the [sched.Task] that does so.
+//
+// However the handler fails, by an error, a panic or the end of its goroutine, that
+// is one failed call. The job's [Origin] is told the [Result] exactly once.
+//
+// Only the worker that has a job touches its retries. Any goroutine may cancel it,
+// which takes the job's own lock and calls nothing outside package context.
+package dispatch
+
+import (
+	"context"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/cenkalti/backoff/v4"
+
+	"github.com/msgflux-go/msgflux/internal/codec"
+	"github.com/msgflux-go/msgflux/internal/loop"
+	"github.com/msgflux-go/msgflux/internal/sched"
+	"github.com/msgflux-go/msgflux/internal/telemetry"
+	"github.com/msgflux-go/msgflux/internal/usercode"
+	"github.com/msgflux-go/msgflux/store"
+)
+
+// MaxBackoff is where the waits between tries stop growing.
+const MaxBackoff = time.Hour
+
+var errHandlerExited = fmt.Errorf("msgflux: the handler did not return: %w", usercode.ErrGoexit)
+
+// Route is how one consumer handles one type.
+type Route struct {
+	Consumer            string
+	Retries             int
+	RetryDelay, Timeout time.Duration
+	// Invoke decodes a message's JSON and calls the handler.
+	Invoke    func(ctx context.Context, payload []byte, key string) error
+	Telemetry *telemetry.Processor
+}
+
+// Origin is where a job came from, and where its result goes.
+type Origin interface{ Done(*Job, Result) }
+
+// Leased is the origin of a job that the store can deliver again. Such a job does
+// not wait in memory for a RetryAfter, or for a retry during Shutdown.
+type Leased interface {
+	Origin
+	// Lost returns an error if another process may have the message by now.
+	Lost(now time.Time) error
+	// InTx reports whether the handler has left the outcome to its own transaction.
+	InTx() bool
+}
+
+// Job is one message on its way to one consumer in this process.
+type Job struct {
+	Msg    *store.Message
+	Route  *Route
+	Origin Origin
+
+	seat     sched.Seat
+	attempts atomic.Int64
+	ctx      jobContext
+	began    time.Time
+	traced   context.Context // ctx with the consumer span
+	span     telemetry.Span
+	failure  *failure // nil unless the last call failed
+}
+
+type failure struct {
+	Result
+	waits backoff.BackOff // before further calls
+}
+
+// Init prepares a job whose message has had the given number of calls before.
+func (j *Job) Init(msg *store.Message, route *Route, origin Origin, attempts int) *Job {
+	j.Msg, j.Route, j.Origin, j.ctx.job = msg, route, origin, j
+	if attempts > 0 {
+		j.attempts.Store(int64(attempts))
+	}
+	return j
+}
+
+// Attempts counts the message's handler calls so far.
+func (j *Job) Attempts() int { return int(j.attempts.Load()) }
+
+// LogArgs identifies the job in a log record, before the given attributes.
+func (j *Job) LogArgs(more ...any) []any {
+	return append([]any{"consumer", j.Route.Consumer, "type", j.Msg.Type, "id", j.Msg.ID}, more...)
+}
+
+// Call makes the next handler call, unless the dispatch is already over.
+func (j *Job) Call() {
+	if j.failure == nil && !j.begin() || j.failure != nil && (j.outOfTime() || j.ctx.interruption() != nil) {
+		return
+	}
+	if j.attempts.Add(1) > 1 {
+		j.Route.Telemetry.Retried()
+	}
+
+	returned := false
+	j.seat.Calling.Store(true)
+	defer func() {
+		if j.seat.Calling.Store(false); !returned {
+			j.fail(Failure(errHandlerExited))
+		}
+	}()
+	if err := usercode.Protect(j.invoke); err != nil {
+		j.fail(Failure(err))
+	}
+	returned = true
+}
+
+func (j *Job) invoke() error {
+	payload, err := codec.Unpack(j.Msg.Payload, j.Msg.Encoding)
+	if err != nil {
+		return Permanent(fmt.Errorf("msgflux: %w", err))
+	}
+	if err := j.Route.Invoke(j.traced, payload, j.Msg.Key); err != nil {
+		j.fail(Failure(err)) // here, since the error's methods are user code too
+	} else {
+		j.failure = nil
+	}
+	return nil
+}
+
+func (j *Job) fail(r Result) {
+	if j.failure == nil {
+		j.failure = new(failure)
+	}
+	j.failure.Result = r
+}
+
+// begin starts the timeout and the span, and reports whether a call may follow.
+func (j *Job) begin() bool {
+	now := time.Now()
+	cause := j.ctx.begin(now.Add(j.Route.Timeout))
+	if lease, ok := j.Origin.(Leased); ok && cause == nil {
+		cause = lease.Lost(now)
+	}
+	if cause != nil {
+		j.fail(Result{}.because(Interrupted, cause))
+		return false
+	}
+	headers, err := codec.UnpackHeaders(j.Msg.Headers)
+	j.began = now
+	j.traced, j.span = j.Route.Telemetry.Start(&j.ctx, j.Msg.ID, headers)
+	if err != nil {
+		j.fail(Failure(Permanent(fmt.Errorf("msgflux: %w", err))))
+	}
+	return err == nil
+}
+
+// Again decides whether the last call ends the dispatch.
+func (j *Job) Again() (wait time.Duration, again bool) {
+	f := j.failure
+	if f == nil || f.Verdict == Interrupted {
+		return 0, false
+	}
+	lease, durable := j.Origin.(Leased)
+	switch cause := j.ctx.interruption(); {
+	case cause != nil:
+		f.Result = f.because(Interrupted, cause)
+	case f.Verdict == Rejected, durable && (f.Verdict == Postponed || lease.InTx()):
+	case j.outOfTime():
+		f.Result = f.because(Failed, timeoutError(j.Route.Timeout))
+	case f.Verdict == Postponed:
+		wait, again = f.Delay, true
+	default:
+		if f.waits == nil {
+			f.waits = backoff.WithMaxRetries(loop.NewBackoff(j.Route.RetryDelay, MaxBackoff), uint64(j.Route.Retries))
+		}
+		wait = f.waits.NextBackOff()
+		again = wait != backoff.Stop
+	}
+	return min(wait, time.Until(j.ctx.deadline)), again
+}
+
+func (j *Job) outOfTime() bool { return time.Until(j.ctx.deadline) <= 0 }
+
+// Finish ends the dispatch with the result of its last call.
+func (j *Job) Finish() {
+	if j.failure == nil {
+		j.end(Result{})
+	} else {
+		j.end(j.failure.Result)
+	}
+}
+
+// Interrupt ends a dispatch that is waiting for a retry.
+func (j *Job) Interrupt(cause error) { j.end(j.failure.because(Interrupted, cause)) }
+
+// Abandon ends a dispatch whose handler is still running.
+func (j *Job) Abandon(reason error) {
+	r := Failure(reason)
+	if cause := j.ctx.interruption(); cause != nil {
+		r = r.because(Interrupted, cause)
+	}
+	j.end(r)
+}
+
+func (j *Job) end(r Result) {
+	if r.Began = j.began; !j.began.IsZero() {
+		r.Took = time.Since(j.began)
+		fault := telemetry.Fault{Kind: verdictNames[r.Verdict], Text: r.Text, Deferred: r.Verdict == Postponed}
+		// With its lease intact, an interrupted message just goes back to the store.
+		if r.Verdict == Interrupted {
+			if lease, ok := j.Origin.(Leased); ok && lease.Lost(time.Now()) == nil {
+				fault.Kind, fault.Deferred = "shutdown", true
+			}
+		}
+		j.Route.Telemetry.End(j.traced, j.span, r.Took, fault)
+	}
+	j.Cancel(context.Canceled)
+	j.Origin.Done(j, r)
+}
+
+// Seat returns the scheduler's record of the job.
+func (j *Job) Seat() *sched.Seat { return &j.seat }
+
+// Cancel ends the handler's context, or keeps the dispatch from beginning.
+func (j *Job) Cancel(cause error) { j.ctx.cancel(cause) }
+
+// EndedBefore reports whether the handler's context was done before t.
+func (j *Job) EndedBefore(t time.Time) bool { return j.ctx.endedBefore(t) }
+
+// Yields reports whether the job's wait for a retry ends at Shutdown. Durable work
+// is safer back in the store, and RetryAfter may ask for hours.
+func (j *Job) Yields() bool {
+	_, durable := j.Origin.(Leased)
+	return durable || j.failure.Verdict == Postponed
+}
