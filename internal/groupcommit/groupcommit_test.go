@@ -1,0 +1,112 @@
+package groupcommit_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/msgflux-go/msgflux/internal/groupcommit"
+	"github.com/msgflux-go/msgflux/internal/loop"
+	"github.com/msgflux-go/msgflux/store"
+)
+
+func equal(t *testing.T, what string, got, want any) {
+	t.Helper()
+	if fmt.Sprint(got) != fmt.Sprint(want) {
+		t.Fatalf("%s: got %v, want %v", what, got, want)
+	}
+}
+
+func pass(d time.Duration) {
+	time.Sleep(d)
+	synctest.Wait()
+}
+
+var errFull, errClosed = errors.New("full"), errors.New("closed")
+
+// start runs a buffer whose inserts take a second, and reject the id "bad".
+func start(t *testing.T, capacity int) (b *groupcommit.Buffer, stored func() []string) {
+	var mu sync.Mutex
+	var groups []string
+	insert := func(_ context.Context, msgs []store.Message, _ int64) ([]store.Placement, error) {
+		time.Sleep(time.Second)
+		var ids string
+		for _, msg := range msgs {
+			ids += msg.ID
+		}
+		if strings.Contains(ids, "bad") {
+			return nil, store.ErrRejected
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		groups = append(groups, ids)
+		return make([]store.Placement, len(msgs)), nil
+	}
+	group := loop.NewGroup()
+	t.Cleanup(func() { group.Stop(context.Background()) })
+	b = groupcommit.New(groupcommit.Config{
+		Insert: insert, Reinsert: insert, NewToken: func() int64 { return 1 }, Ping: func(context.Context) error { return nil },
+		Capacity: capacity, Group: group, Closing: t.Context(), ErrFull: errFull, ErrClosed: errClosed,
+	})
+	group.Go(b.Run)
+	return b, func() []string {
+		mu.Lock()
+		defer mu.Unlock()
+		return slices.Sorted(slices.Values(groups))
+	}
+}
+
+func request(id string) groupcommit.Request {
+	return groupcommit.Request{Msgs: []store.Message{{ID: id}}, ChosenID: id, NoWait: true}
+}
+
+// commitAll commits the ids concurrently and in order, and returns those that failed.
+func commitAll(t *testing.T, b *groupcommit.Buffer, ids ...string) (failed []string) {
+	errs := make([]error, len(ids))
+	for i, id := range ids {
+		go func() { _, errs[i] = b.Commit(t.Context(), request(id)) }()
+		synctest.Wait()
+	}
+	pass(time.Minute)
+	for i, err := range errs {
+		if err != nil {
+			failed = append(failed, ids[i])
+		}
+	}
+	return failed
+}
+
+func TestRequestsThatArriveDuringACommitShareTheNext(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, stored := start(t, 4)
+		equal(t, "refused for want of room", commitAll(t, b, "a", "b", "c", "b", "d"), "[d]")
+		equal(t, "groups, of which none has an id twice", stored(), "[a b bc]")
+	})
+}
+
+func TestOneRequestCannotFailItsGroup(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, stored := start(t, 10)
+		equal(t, "failed", commitAll(t, b, "a", "b", "bad", "c"), "[bad]")
+		equal(t, "groups", stored(), "[a b c]")
+	})
+}
+
+func TestAnswerFollowsACallerThatLeft(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, _ := start(t, 1)
+		req, answer := request("a"), make(chan int)
+		req.Unattended = func(_ context.Context, placed []store.Placement, _ error) { answer <- len(placed) }
+		ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
+		defer cancel()
+		_, err := b.Commit(ctx, req)
+		equal(t, "the caller left", errors.Is(err, groupcommit.ErrCallerLeft), true)
+		equal(t, "placements", <-answer, 1)
+	})
+}
