@@ -1,0 +1,236 @@
+package prefetch
+
+import (
+	"slices"
+	"time"
+
+	"github.com/msgflux-go/msgflux/internal/deque"
+)
+
+const (
+	// Beyond its running handlers, a consumer holds at most this many leases,
+	// whatever they are waiting for.
+	maxHeld = 2 * maxTurnover
+	// maxAlarms bounds the redeliveries that a queue wakes up for exactly. The poll
+	// finds the rest.
+	maxAlarms = 256
+)
+
+// Item is one leased delivery.
+type Item interface {
+	// Size is the length of its payload.
+	Size() int
+	// Runnable reports whether it may simply be queued.
+	Runnable() bool
+	// Release hands it back to the store.
+	Release()
+}
+
+// Lane is where one consumer's items run.
+type Lane interface {
+	Limit() int
+	Running() int
+	// Startable is how many more the consumer's own limits would let start now.
+	Startable() int
+	// Signal says that the queue has an item.
+	Signal()
+}
+
+// prospect is what is known of a consumer's work in the store.
+type prospect int
+
+const (
+	noWork       prospect = iota
+	possibleWork          // a poll is due
+	knownWork             // a wake-up, an alarm or the last claim said so
+)
+
+// Queue is one consumer's leased work in this process.
+type Queue struct {
+	budget   *Budget
+	name     string
+	maxBytes int
+	lane     Lane
+
+	items    deque.Deque[Item]
+	reserved int // places kept for a claim or an insert under way
+	held     int // items from Accept until Settled
+	bytes    int // of their payloads
+	pace     pace
+	alarms   []time.Time // rising
+	work     prospect
+	track    Track
+	lastTurn int64
+	behind   bool // the store had more than there was room for
+	closed   bool
+}
+
+// Add adds the queue of a consumer that may hold up to maxBytes of payloads.
+func (b *Budget) Add(name string, maxBytes int, lane Lane) *Queue {
+	q := &Queue{budget: b, name: name, maxBytes: maxBytes, lane: lane}
+	b.queues = append(b.queues, q)
+	return q
+}
+
+// Name returns the consumer's name.
+func (q *Queue) Name() string { return q.name }
+
+func (q *Queue) pending() int { return q.items.Len() + q.reserved }
+
+// allowance is how many items the consumer may hold with no free slot for them: its
+// turnover, and the next one if it is waiting for its rate limit.
+func (q *Queue) allowance(now time.Time) int {
+	n := q.pace.turnover(now, q.lane.Limit())
+	if q.lane.Startable() == 0 && q.lane.Running() < q.lane.Limit() {
+		n++
+	}
+	return n
+}
+
+// room is how many more items the consumer could take if the process had slots enough.
+func (q *Queue) room(now time.Time) int {
+	if q.closed || q.bytes >= q.maxBytes {
+		return 0
+	}
+	return min(q.lane.Startable()+q.allowance(now)-q.items.Len(), maxHeld+q.lane.Limit()-q.held) - q.reserved
+}
+
+// Claimed records how a claim went, before its Accept: whether the store has more,
+// and on which track to ask for that.
+func (q *Queue) Claimed(more bool, next Track) {
+	q.budget.mu.Lock()
+	defer q.budget.mu.Unlock()
+	if q.behind, q.track = more, Together; more {
+		q.work, q.track = knownWork, next
+	}
+}
+
+// Accept ends a reservation, and takes the items that were leased under it. It returns
+// those that it has not queued, which count as held all the same.
+func (q *Queue) Accept(reserved int, items []Item) (others []Item) {
+	b := q.budget
+	b.mu.Lock()
+	q.reserved -= reserved
+	q.held += len(items)
+	for _, item := range items {
+		if q.bytes += item.Size(); q.closed || !item.Runnable() {
+			others = append(others, item)
+		} else {
+			q.items.PushBack(item)
+		}
+	}
+	// A long queue needs a later look, in case its handlers turn slow.
+	if b.review.IsZero() && q.items.Len() > b.slack() {
+		b.review = time.Now().Add(horizon)
+		b.changed[Together].Poke()
+	}
+	if q.work != noWork {
+		b.changed[q.track].Poke()
+	}
+	q.replanIfLow()
+	b.mu.Unlock()
+	if len(items) > len(others) {
+		q.lane.Signal()
+	}
+	return others
+}
+
+// Readmit queues, at the front, an item that Accept returned. It reports false if the
+// queue is closed.
+func (q *Queue) Readmit(item Item) bool {
+	q.budget.mu.Lock()
+	open := !q.closed
+	if open {
+		q.items.PushFront(item)
+	}
+	q.budget.mu.Unlock()
+	q.lane.Signal()
+	return open
+}
+
+// Wake says that the store has work for the consumer. A process that is busy with
+// slow handlers waits a little before it claims, so that the least busy one wins.
+func (q *Queue) Wake() {
+	q.budget.mu.Lock()
+	defer q.budget.mu.Unlock()
+	if delay := q.pace.headStart(q.lane.Running()); delay > 0 && !q.behind {
+		q.addAlarm(time.Now().Add(delay))
+		return
+	}
+	q.work = knownWork
+	q.budget.changed[q.track].Poke()
+}
+
+// WakeAt says that the store will have work at t.
+func (q *Queue) WakeAt(t time.Time) {
+	q.budget.mu.Lock()
+	defer q.budget.mu.Unlock()
+	q.addAlarm(t)
+}
+
+func (q *Queue) addAlarm(t time.Time) {
+	i, _ := slices.BinarySearchFunc(q.alarms, t, time.Time.Compare)
+	q.alarms = slices.Insert(q.alarms, i, t)[:min(len(q.alarms)+1, maxAlarms)]
+	if i == 0 {
+		q.budget.changed[Together].Poke()
+	}
+}
+
+// Take returns the next item, or nil, and whether another is queued.
+func (q *Queue) Take() (item Item, more bool) {
+	q.budget.mu.Lock()
+	defer q.budget.mu.Unlock()
+	item = q.items.PopFront()
+	q.replanIfLow()
+	return item, q.items.Len() > 0
+}
+
+// Ready reports whether Take would return an item.
+func (q *Queue) Ready() bool {
+	q.budget.mu.Lock()
+	defer q.budget.mu.Unlock()
+	q.replanIfLow()
+	return q.items.Len() > 0
+}
+
+// replanIfLow asks for a new plan if this consumer is running out of work, or another
+// is waiting for a slot. It runs for every item, so it uses the last measured turnover.
+func (q *Queue) replanIfLow() {
+	b := q.budget
+	if b.starving {
+		b.starving = false
+		b.changed[Together].Poke()
+		b.changed[Apart].Poke()
+	} else if q.work != noWork && q.reserved == 0 && q.items.Len() <= q.pace.lastTurnover/2 {
+		b.changed[q.track].Poke()
+	}
+}
+
+// Ran records a dispatch, from which the consumer's turnover is measured.
+func (q *Queue) Ran(began time.Time, took time.Duration) {
+	q.budget.mu.Lock()
+	defer q.budget.mu.Unlock()
+	q.pace.record(began.Add(took), took)
+}
+
+// Settled ends the hold on an item of the given size.
+func (q *Queue) Settled(size int) {
+	q.budget.mu.Lock()
+	defer q.budget.mu.Unlock()
+	q.held--
+	q.bytes -= size
+	q.replanIfLow()
+}
+
+// HandBack releases all that is queued. If closing, nothing is queued from then on.
+func (q *Queue) HandBack(closing bool) {
+	q.budget.mu.Lock()
+	q.closed = q.closed || closing
+	var unstarted []Item
+	for q.items.Len() > 0 {
+		unstarted = append(unstarted, q.items.PopFront())
+	}
+	q.budget.mu.Unlock()
+	release(unstarted)
+	q.lane.Signal() // a lane that waits for its rate limit then finds that it need not
+}
