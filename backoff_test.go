@@ -4,6 +4,8 @@ import (
 	"math"
 	"testing"
 	"time"
+
+	"github.com/msgflux-go/msgflux/internal/dispatch"
 )
 
 func FuzzRedeliveryDelay(f *testing.F) {
@@ -17,7 +19,7 @@ func FuzzRedeliveryDelay(f *testing.F) {
 		if first < 0 || first > maxDuration {
 			t.Skip("WithRedelivery refuses it")
 		}
-		limit := max(first, maxBackoff)
+		limit := max(first, dispatch.MaxBackoff)
 		nominal := min(float64(first)*math.Pow(2, float64(min(max(n, 1), 64)-1)), float64(limit))
 		if d := redeliveryDelay(first, n); d < 0 || d > limit || math.Abs(float64(d)-nominal) > nominal*0.2001+1 {
 			t.Fatalf("redelivery %d from %v waits %v, want about %v", n, first, d, time.Duration(nominal))

@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"math"
 	"math/rand/v2"
 	"reflect"
 	"slices"
@@ -14,8 +13,11 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/msgflux-go/msgflux/internal/codec"
+	"github.com/msgflux-go/msgflux/internal/dispatch"
+	"github.com/msgflux-go/msgflux/internal/lease"
 	"github.com/msgflux-go/msgflux/internal/msgtype"
 	"github.com/msgflux-go/msgflux/internal/text"
+	"github.com/msgflux-go/msgflux/internal/usercode"
 	"github.com/msgflux-go/msgflux/store"
 )
 
@@ -30,26 +32,26 @@ var errNilMessage = errors.New("msgflux: the message is nil")
 // publication is the encoded messages of one call.
 type publication struct {
 	publishConfig
-	began  time.Time
-	caller *job // the handler that is publishing, if any
+	began   time.Time
+	handler *dispatch.Job // the handler that is publishing, if any
 
-	msgs  []store.Message
-	types []*messageType // of each message
+	batch
 	kinds []*messageType // each type once
 	bytes int
 	// resolved is set by whoever decides the fate of the at-most-once copies. See doubts.
 	resolved atomic.Bool
 
 	// Storage for the usual single message.
-	oneMsg           [1]store.Message
-	oneType, oneKind [1]*messageType
+	oneMsg  [1]store.Message
+	oneTo   [1]*fanout
+	oneKind [1]*messageType
 }
 
-func newPublication(cfg publishConfig, caller *job, n int) *publication {
-	p := &publication{publishConfig: cfg, began: time.Now(), caller: caller}
-	p.msgs, p.types, p.kinds = p.oneMsg[:0], p.oneType[:0], p.oneKind[:0]
+func newPublication(cfg publishConfig, handler *dispatch.Job, n int) *publication {
+	p := &publication{publishConfig: cfg, began: time.Now(), handler: handler}
+	p.Msgs, p.To, p.kinds = p.oneMsg[:0], p.oneTo[:0], p.oneKind[:0]
 	if n > 1 {
-		p.msgs, p.types = make([]store.Message, 0, n), make([]*messageType, 0, n)
+		p.Msgs, p.To = make([]store.Message, 0, n), make([]*fanout, 0, n)
 	}
 	return p
 }
@@ -60,49 +62,47 @@ func (p *publication) hasMemoryCopies() bool {
 
 // encoder turns values into stored messages.
 type encoder struct {
-	registry      *registry
-	maxPayload    int
-	compressAbove int
-	lastStamp     atomic.Uint64 // of the last id
+	registry  *registry
+	lastStamp atomic.Uint64 // of the last id
 }
 
 // add encodes one more message of a publication, all but its headers.
-func (e *encoder) add(p *publication, value any) error {
+func (e *encoder) add(p *publication, value any) (*messageType, error) {
 	v := reflect.ValueOf(value)
 	if !v.IsValid() {
-		return errNilMessage
+		return nil, errNilMessage
 	}
 	mt, err := e.registry.typeOf(v.Type())
 	if err != nil {
-		return err
+		return nil, err
 	}
 	for v.Kind() == reflect.Pointer && !v.IsNil() {
 		v = v.Elem()
 	}
 	if isNil(v) {
-		return fmt.Errorf("%w (a nil %T)", errNilMessage, value)
+		return nil, fmt.Errorf("%w (a nil %T)", errNilMessage, value)
 	}
 
 	msg := store.Message{ID: p.id, Type: mt.name, Key: p.key, PublishedAt: p.began.Truncate(time.Microsecond)}
 	if err := e.fill(&msg, mt, value); err != nil {
-		return err
+		return nil, err
 	}
 	if msg.ID == "" {
 		msg.ID = e.newID(p.began)
 	} else {
-		msg.Nonce = newToken()
+		msg.Nonce = lease.NewToken()
 	}
 
-	p.msgs, p.types = append(p.msgs, msg), append(p.types, mt)
+	p.Msgs = append(p.Msgs, msg)
 	if !slices.Contains(p.kinds, mt) {
 		p.kinds = append(p.kinds, mt)
 	}
-	return p.grow(len(msg.Payload))
+	return mt, p.grow(len(msg.Payload))
 }
 
 func (e *encoder) fill(msg *store.Message, mt *messageType, value any) error {
 	var data []byte
-	err := protect(func() (err error) {
+	err := usercode.Protect(func() (err error) {
 		data, msg.Key, err = mt.codec.Encode(value, msg.Key)
 		return err
 	})
@@ -112,11 +112,11 @@ func (e *encoder) fill(msg *store.Message, mt *messageType, value any) error {
 	if err := text.Check(msg.Key, store.MaxNameBytes); err != nil {
 		return fmt.Errorf("msgflux: the MessageKey of %s %w", msg.Type, err)
 	}
-	if len(data) > e.maxPayload {
+	if len(data) > e.registry.cfg.maxPayload {
 		return fmt.Errorf("%w: %s is %d bytes of JSON, above the limit of %d; see WithMaxPayloadSize",
-			ErrTooLarge, msg.Type, len(data), e.maxPayload)
+			ErrTooLarge, msg.Type, len(data), e.registry.cfg.maxPayload)
 	}
-	if msg.Payload, msg.Encoding, err = codec.Pack(data, e.compressAbove); err != nil {
+	if msg.Payload, msg.Encoding, err = codec.Pack(data, e.registry.cfg.compressAbove); err != nil {
 		return fmt.Errorf("msgflux: encode %s: %w", msg.Type, err)
 	}
 	return nil
@@ -159,10 +159,10 @@ func (p *publication) setHeaders(headers map[string]string) error {
 	if err != nil {
 		return fmt.Errorf("msgflux: encode headers: %w", err)
 	}
-	for i := range p.msgs {
-		p.msgs[i].Headers = packed
+	for i := range p.Msgs {
+		p.Msgs[i].Headers = packed
 	}
-	return p.grow(len(packed) * len(p.msgs))
+	return p.grow(len(packed) * len(p.Msgs))
 }
 
 func (p *publication) grow(bytes int) error {
@@ -171,7 +171,3 @@ func (p *publication) grow(bytes int) error {
 	}
 	return nil
 }
-
-// newToken returns a positive number that will not recur, for a lease or a nonce.
-// Chance serves better than a sequence, which a failover can set back.
-func newToken() int64 { return rand.Int64N(math.MaxInt64) + 1 }

@@ -314,3 +314,46 @@ func TestRateLimit(t *testing.T) {
 		equal(t, "in the end", limited.count(), 200)
 	})
 }
+
+func TestPublishFromAHandlerKeepsItsDeadline(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, append(once, msgflux.WithMaxParallelism(1), msgflux.WithChannelCapacity(1))...)
+		got, release := r.stall("next", msgflux.AtMostOnce)
+		var took record[time.Duration]
+		on(r, "c", durably, func(ctx context.Context, _ pong) error {
+			began := time.Now()
+			for n := 0; r.Publish(ctx, ping{n}) == nil && ctx.Err() == nil; n++ {
+				equal(t, "still before the deadline", time.Since(began), 0)
+			}
+			took.add(time.Since(began))
+			return nil
+		}, msgflux.WithTimeout(time.Second))
+		r.start().send(pong{})
+		pass(time.Minute)
+		took.want(t, time.Second)
+		equal(t, "dead letters", len(r.dead()), 0)
+		got.want(t, 0)
+		release()
+		got.want(t, 0, 1)
+	})
+}
+
+func TestOptionsThatCannotTakeEffect(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, msgflux.WithMaxParallelism(32))
+		wait, drop := msgflux.WhenFull(msgflux.Wait), msgflux.WhenFull(msgflux.DropOldest)
+		on(r, "waits", msgflux.AtMostOnce, nothing[ping], wait)
+		says(t, msgflux.Register(r.Bus, "waits", msgflux.AtMostOnce, nothing[pong], drop), "two modes")
+		on(r, "drops", msgflux.AtMostOnce, nothing[ping], drop)
+		says(t, msgflux.Register(r.Bus, "drops", msgflux.AtMostOnce, nothing[pong], wait), "two modes")
+		on(r, "drops", msgflux.AtMostOnce, nothing[pong])
+		equal(t, "warnings so far", r.log.count("level=WARN"), 0)
+
+		on(r, "wide", durably, nothing[ping], msgflux.WithConcurrency(500), msgflux.WithChannelCapacity(5))
+		on(r, "memory", msgflux.AtMostOnce, nothing[ping], msgflux.WithRedelivery(0, 0))
+		r.start()
+		for _, part := range []string{"WithMaxParallelism caps", "consumer=wide options=[WithChannelCapacity]", "consumer=memory options=[WithRedelivery]"} {
+			equal(t, part, r.log.count(part), 1)
+		}
+	})
+}

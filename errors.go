@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/msgflux-go/msgflux/internal/dispatch"
 	"github.com/msgflux-go/msgflux/internal/telemetry"
 )
 
@@ -44,7 +45,7 @@ func Permanent(err error) error {
 	if err == nil {
 		return nil
 	}
-	return &permanentError{err}
+	return dispatch.Permanent(err)
 }
 
 // RetryAfter asks for the message again after d, without spending a retry or a
@@ -58,7 +59,7 @@ func RetryAfter(d time.Duration, err error) error {
 	if err == nil {
 		err = fmt.Errorf("the handler asked to retry after %v", d)
 	}
-	return &retryAfterError{err, d}
+	return dispatch.RetryAfter(d, err)
 }
 
 // invalid marks a refusal as ErrInvalid, and leaves its text as it is.
@@ -72,17 +73,6 @@ func invalid(err error) error {
 type invalidError struct{ error }
 
 func (e invalidError) Unwrap() []error { return []error{e.error, ErrInvalid} }
-
-type permanentError struct{ error }
-
-func (e *permanentError) Unwrap() error { return e.error }
-
-type retryAfterError struct {
-	error
-	delay time.Duration
-}
-
-func (e *retryAfterError) Unwrap() error { return e.error }
 
 var faultKinds = []struct {
 	err  error

@@ -9,6 +9,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/msgflux-go/msgflux/internal/loop"
 	"github.com/msgflux-go/msgflux/store"
 )
 
@@ -24,14 +25,14 @@ type membership struct {
 	// orderChanged is told when another order comes in force for a consumer.
 	orderChanged func(consumer string, order store.Order)
 	log          *slog.Logger
-	outage       *outage
+	outage       *loop.Outage
 
 	orders    map[string]store.Order // in force
 	unserved  []store.Subscription   // those already warned of
 	ordersSet time.Time              // when SetOrders was last called
 }
 
-func newMembership(r *registry, orderChanged func(string, store.Order), o *outage) *membership {
+func newMembership(r *registry, orderChanged func(string, store.Order), o *loop.Outage) *membership {
 	m := &membership{
 		caps: r.caps, process: uuid.NewString(), duration: max(r.cfg.lease, 3*time.Second), serves: r.subscriptions(),
 		asks: map[string]store.Terms{}, orders: map[string]store.Order{}, orderChanged: orderChanged, log: r.cfg.logger, outage: o,
@@ -105,9 +106,9 @@ func (m *membership) announce(ctx context.Context) error {
 
 // run sends the heartbeats, and sends one again soon if it fails.
 func (m *membership) run(ctx context.Context) {
-	for wait := m.duration / 3; sleep(ctx, wait); {
-		err := cmp.Or(within(ctx, storeTimeout, m.declare), within(ctx, storeTimeout, m.announce))
-		wait = min(cmp.Or(m.outage.note(ctx, err), m.duration), m.duration/3)
+	for wait := m.duration / 3; loop.Sleep(ctx, wait); {
+		err := cmp.Or(loop.Within(ctx, loop.StoreTimeout, m.declare), loop.Within(ctx, loop.StoreTimeout, m.announce))
+		wait = min(cmp.Or(m.outage.Note(ctx, err), m.duration), m.duration/3)
 	}
 }
 

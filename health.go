@@ -10,6 +10,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/msgflux-go/msgflux/internal/loop"
 	"github.com/msgflux-go/msgflux/store"
 )
 
@@ -22,8 +23,6 @@ const (
 	probeDelay = 5 * time.Second
 	// probeType can have no subscription, since no name may start with a space.
 	probeType = " msgflux.probe"
-	// impatience is how often a publish with NoWait checks for an outage.
-	impatience = 100 * time.Millisecond
 )
 
 // Health returns nil if the bus is running and its store, if it has one, is usable.
@@ -36,10 +35,10 @@ func (b *Bus) Health(ctx context.Context) error {
 	if ctx == nil {
 		return errNilContext
 	}
-	if err := b.gate.check(false); err != nil || b.cfg.store == nil {
+	if err := b.admission.check(false); err != nil || b.parts.stored == nil {
 		return err
 	}
-	if err := within(ctx, healthTimeout, b.durable.health.check); err != nil {
+	if err := loop.Within(ctx, healthTimeout, b.parts.stored.health.check); err != nil {
 		return fmt.Errorf("msgflux: the store is not available: %w", err)
 	}
 	return nil
@@ -51,10 +50,10 @@ type health struct {
 	log   *slog.Logger
 	// vital has the activities without which messages do not flow. Each background
 	// loop ends its own outage, by trying again.
-	vital []*outage
+	vital []*loop.Outage
 	// publishing has no loop behind it, and a service that is not ready gets no
 	// requests to publish for. So check ends its outage, with a probe.
-	publishing *outage
+	publishing *loop.Outage
 
 	mu        sync.Mutex
 	nextProbe time.Time
@@ -67,13 +66,15 @@ func newHealth(st store.Store, log *slog.Logger) *health {
 }
 
 // watch returns the record of an activity whose failure Health reports.
-func (h *health) watch(activity string) *outage {
-	o := newOutage(h.log, activity)
+func (h *health) watch(activity string) *loop.Outage {
+	o := loop.NewOutage(h.log, activity)
 	h.vital = append(h.vital, o)
 	return o
 }
 
 func (h *health) ping(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, healthTimeout)
+	defer cancel()
 	_, err := h.store.Subscribe(ctx, store.SubscribeRequest{})
 	return err
 }
@@ -89,21 +90,21 @@ func (h *health) published(ctx context.Context, err error) {
 		h.nextProbe = time.Now().Add(probeDelay)
 		h.mu.Unlock()
 	}
-	h.publishing.note(ctx, err)
+	h.publishing.Note(ctx, err)
 }
 
 func (h *health) check(ctx context.Context) error {
 	if err := h.ping(ctx); err != nil {
 		return err
 	}
-	if h.publishing.err() != nil && h.mayProbe() {
+	if h.publishing.Err() != nil && h.mayProbe() {
 		probe := store.Message{ID: uuid.NewString(), Type: probeType, Payload: []byte("{}"), PublishedAt: time.Now().Truncate(time.Microsecond)}
 		_, err := h.store.Insert(ctx, store.InsertRequest{Messages: []store.Message{probe}})
-		h.publishing.note(ctx, err)
+		h.publishing.Note(ctx, err)
 	}
 	var failures []error
 	for _, o := range h.vital {
-		failures = append(failures, o.err())
+		failures = append(failures, o.Err())
 	}
 	return errors.Join(failures...)
 }
@@ -116,33 +117,4 @@ func (h *health) mayProbe() bool {
 		h.nextProbe = time.Now().Add(probeGap)
 	}
 	return due
-}
-
-// outageError ends the wait of a publish with NoWait.
-type outageError struct{ error }
-
-func (e outageError) Unwrap() error { return e.error }
-
-// untilOutage calls wait with a context that ends if the store turns out to be
-// failing meanwhile. That is how a publish with NoWait waits for the store.
-func (h *health) untilOutage(ctx context.Context, subs *subscriptions, wait func(context.Context) error) error {
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	go func() {
-		for sleep(ctx, impatience) {
-			if err := errors.Join(subs.outage(), h.publishing.err()); err != nil {
-				cancel(outageError{err})
-			}
-			subs.refresh() // a read that gets no answer shows a silent store
-		}
-	}()
-	return wait(ctx)
-}
-
-// whyEnded is ctx.Err, except that it gives the outage that ended a wait.
-func whyEnded(ctx context.Context) error {
-	if outage, ok := errors.AsType[outageError](context.Cause(ctx)); ok {
-		return fmt.Errorf("the store is failing, and NoWait does not wait for it: %w", outage.error)
-	}
-	return ctx.Err()
 }

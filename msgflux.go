@@ -1,12 +1,14 @@
 package msgflux
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 
+	"github.com/msgflux-go/msgflux/internal/dispatch"
+	"github.com/msgflux-go/msgflux/internal/loop"
 	"github.com/msgflux-go/msgflux/internal/probe"
 	"github.com/msgflux-go/msgflux/internal/telemetry"
 )
@@ -15,18 +17,11 @@ import (
 // consumers with [Register], then call [Bus.Start]. All its methods are safe for
 // concurrent use.
 type Bus struct {
-	cfg       *config
-	telemetry *telemetry.Telemetry
 	registry  *registry
 	periodics []periodic
-	gate      gate
-
-	// Start sets these before it opens the gate.
-	engine     *engine
-	lanes      []*lane
-	publisher  *publisher
-	scheduler  *scheduler
-	durable    *durable // nil without a store
+	admission admission
+	// Start sets these before it admits any call.
+	parts      *parts
 	stopGauges func() error
 
 	mu          sync.Mutex
@@ -59,10 +54,7 @@ func New(opts ...Option) (*Bus, error) {
 	if err != nil {
 		return nil, fmt.Errorf("msgflux: create metrics: %w", err)
 	}
-	b := &Bus{
-		cfg: cfg, telemetry: t, gate: gate{emptied: newWakeSignal()},
-		registry: &registry{cfg: cfg, telemetry: t, byName: map[string]*messageType{}},
-	}
+	b := &Bus{registry: &registry{cfg: cfg, telemetry: t, byName: map[string]*messageType{}}, admission: admission{emptied: loop.NewSignal()}}
 	if cfg.store != nil {
 		b.registry.caps = cfg.store.Capabilities()
 	}
@@ -104,10 +96,10 @@ func (b *Bus) Start(ctx context.Context) error {
 		return err
 	}
 
-	b.assemble()
+	p := assemble(b.registry, b.periodics, &b.admission)
 	err := ctx.Err()
-	if err == nil && b.durable != nil {
-		err = b.durable.prepare(ctx)
+	if err == nil && p.stored != nil {
+		err = p.stored.prepare(ctx)
 	}
 
 	b.mu.Lock()
@@ -116,16 +108,16 @@ func (b *Bus) Start(ctx context.Context) error {
 		return ErrClosed
 	}
 	if err == nil {
-		b.stopGauges, err = b.telemetry.Observe(&telemetry.Gauges{Local: b.loads, Store: b.cfg.store, Stored: b.durable.status})
+		b.stopGauges, err = b.registry.telemetry.Observe(&telemetry.Gauges{Local: p.loads, Store: p.cfg.store, Stored: p.stored.status})
 	}
 	if err != nil {
 		b.phase = configuring
 		return fmt.Errorf("msgflux: start: %w", err)
 	}
-	b.phase = running
-	b.gate.set(gateOpen)
-	if b.durable != nil {
-		b.durable.start()
+	b.phase, b.parts = running, p
+	b.admission.set(admitAll)
+	if p.stored != nil {
+		p.stored.start()
 	}
 	return nil
 }
@@ -143,93 +135,160 @@ func (b *Bus) beginStart(cancel context.CancelFunc) error {
 	return errors.New("msgflux: Start was already called")
 }
 
-// assemble makes the parts and connects them. It starts nothing.
-func (b *Bus) assemble() {
-	cfg, consumers := b.cfg, b.registry.consumers
-	observer, _ := cfg.store.(probe.Observer)
-	b.engine = newEngine(cfg.parallelism, cfg.logger)
-	memory := &memorySource{engine: b.engine, drops: newDropReporter(cfg.logger, observer)}
-	b.publisher = &publisher{
-		encoder: &encoder{registry: b.registry, maxPayload: cfg.maxPayload, compressAbove: cfg.compressAbove},
-		memory:  memory, mixed: b.telemetry.Sender("send", ""), observer: observer,
-	}
-	b.scheduler = &scheduler{caps: b.registry.caps, awaitStore: b.publisher.awaitStore}
+// stopping is a Shutdown under way, shared by all who call it.
+type stopping struct {
+	expire context.CancelFunc // a caller's deadline has passed
+	done   chan struct{}
+	err    error // what was left unfinished; set before done is closed
+}
 
-	share := cfg.parallelism
-	if len(consumers) > 1 {
-		share -= cfg.parallelism / 4
+// Shutdown stops the bus without losing what it can finish. It refuses new
+// publishes with [ErrClosed], hands durable work that has not started back to the
+// store, drains the channels, and lets running handlers finish and publish.
+//
+// If ctx ends first, Shutdown cancels the handlers, takes at most one more second
+// to release the leases of those that return, reports the at-most-once messages
+// that are lost, and returns ctx's error. No durable message is lost either way.
+//
+// nil means that all went well. Every caller gets an error if another's deadline
+// cut the drain short, at-most-once messages were dropped, or the outcomes of
+// handlers could not be stored, so that their messages will run again.
+//
+// It is safe at any time and any number of times. It does not close the store.
+// Called with a handler's context it cannot wait, and so returns an error after
+// setting the shutdown going.
+func (b *Bus) Shutdown(ctx context.Context) error {
+	if ctx == nil {
+		return errNilContext
 	}
-	b.lanes = nil
-	for _, c := range consumers {
-		c.lane = &lane{engine: b.engine, limit: min(cmp.Or(c.concurrency, share), cfg.parallelism), rate: newRateGate(c.rate, c.burst)}
-		b.lanes = append(b.lanes, c.lane)
-		if c.semantics == AtMostOnce {
-			c.channel = memory.addChannel(c, cfg.capacity)
-			c.lane.source = c.channel
+	s := b.beginShutdown()
+	if b.parts != nil && b.parts.engine.handlerBehind(ctx) != nil {
+		return errors.New("msgflux: Shutdown has begun, but a handler cannot wait for it")
+	}
+	select {
+	case <-s.done:
+		return s.err
+	default:
+	}
+	select {
+	case <-s.done:
+		return s.err
+	case <-ctx.Done():
+		s.expire()
+		<-s.done
+		return ctx.Err()
+	}
+}
+
+func (b *Bus) beginShutdown() *stopping {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.stopping != nil {
+		return b.stopping
+	}
+	graceful, expire := context.WithCancel(context.Background())
+	s := &stopping{expire: expire, done: make(chan struct{})}
+	was := b.phase
+	b.stopping, b.phase = s, closed
+	if was != running {
+		if was == starting {
+			b.cancelStart()
 		}
+		b.admission.set(admitNobody)
+		close(s.done)
+		return s
 	}
-	for _, mt := range b.registry.byName {
-		mt.room = nil
-		for _, r := range mt.memory {
-			if r.consumer.whenFull == Wait {
-				mt.room = append(mt.room, need{r.consumer.channel, 1})
-			}
-		}
-	}
-	if cfg.store != nil {
-		b.durable = newDurable(b)
-	}
+
+	b.parts.stopIntake()
+	go func() {
+		defer close(s.done)
+		defer expire()
+		s.err = b.parts.stop(graceful, b.stopGauges)
+	}()
+	return s
 }
 
 var errNilContext = invalid(errors.New("msgflux: the context is nil"))
 
-// enter passes the gate, and returns the job of the handler that is calling, if
-// any. After success the caller must leave the gate.
-func (b *Bus) enter(ctx context.Context) (caller *job, err error) {
+// enter admits a call, and returns the job of the handler that is making it, if any.
+// After success the caller must call admission.leave.
+func (b *Bus) enter(ctx context.Context) (handler *dispatch.Job, err error) {
 	switch {
 	case b == nil:
 		return nil, errors.New("msgflux: the bus is nil")
 	case ctx == nil:
 		return nil, errNilContext
 	}
-	caller = b.handlerBehind(ctx)
-	if err := b.gate.enter(caller != nil); err != nil {
+	if err := b.admission.check(true); err != nil { // so that the parts are there
+		return nil, err
+	}
+	handler = b.parts.engine.handlerBehind(ctx)
+	if err := b.admission.enter(handler != nil); err != nil {
 		return nil, err
 	}
 	if err := ctx.Err(); err != nil {
-		b.gate.leave()
+		b.admission.leave()
 		return nil, fmt.Errorf("msgflux: %w", err)
 	}
-	return caller, nil
+	return handler, nil
 }
 
-// handlerBehind returns the job of this bus whose running handler ctx comes from.
-func (b *Bus) handlerBehind(ctx context.Context) *job {
-	if j := jobFromContext(ctx); j != nil && j.calling.Load() && j.route.consumer.registry == b.registry {
-		return j
-	}
-	return nil
-}
-
-func (b *Bus) loads() (loads []telemetry.Load) {
-	for _, c := range b.registry.consumers {
-		load := telemetry.Load{Consumer: c.name, InFlight: int(c.lane.running.Load()), Abandoned: int(c.lane.abandoned.Load())}
-		if c.channel != nil {
-			load.Depth, load.HasChannel = c.channel.depth(), true
-		}
-		loads = append(loads, load)
-	}
-	return loads
-}
-
-// busy is what msgfluxtest waits on.
+// busy is what msgfluxtest waits on. A transaction that has committed is work, and
+// one that is still open is not.
 func (b *Bus) busy() bool {
-	if b.gate.check(false) != nil {
-		return false
-	}
-	// A transaction that has committed is work; one that is still open is not.
-	if watcher := b.publisher.transactions; watcher != nil && within(context.Background(), storeTimeout, watcher.look) != nil {
-		return true
-	}
-	return !b.gate.empty() || !b.engine.idle()
+	return b.admission.check(false) == nil && (b.parts.seeCommits(context.Background()) != nil || !b.admission.empty() || !b.parts.engine.Idle())
 }
+
+type admitting int32
+
+const (
+	admitNobodyYet admitting = iota
+	admitAll
+	admitHandlers // Shutdown is draining
+	admitNobody
+)
+
+// admission admits calls and counts those under way, so that Shutdown can wait
+// for them.
+type admission struct {
+	state   atomic.Int32
+	inside  atomic.Int64
+	emptied loop.Signal
+}
+
+func (a *admission) set(s admitting) { a.state.Store(int32(s)) }
+
+// check reports why a caller would be refused now.
+func (a *admission) check(fromHandler bool) error {
+	switch s := admitting(a.state.Load()); {
+	case s == admitAll, s == admitHandlers && fromHandler:
+		return nil
+	case s == admitNobodyYet:
+		return ErrNotStarted
+	}
+	return ErrClosed
+}
+
+func (a *admission) enter(fromHandler bool) error {
+	if err := a.check(fromHandler); err != nil {
+		return err
+	}
+	// Checking again after counting means that whoever stops admitting and then
+	// finds nobody inside has missed nobody.
+	a.inside.Add(1)
+	err := a.check(fromHandler)
+	if err != nil {
+		a.leave()
+	}
+	return err
+}
+
+func (a *admission) leave() {
+	if a.inside.Add(-1) == 0 && admitting(a.state.Load()) != admitAll {
+		a.emptied.Poke()
+	}
+}
+
+func (a *admission) empty() bool { return a.inside.Load() == 0 }
+
+func (a *admission) awaitEmpty(ctx context.Context) bool { return a.emptied.Until(ctx, a.empty) }

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/msgflux-go/msgflux/internal/dispatch"
 )
 
 // ConsumerOption configures a consumer in [Register].
@@ -40,6 +42,7 @@ type limits struct {
 	concurrency int
 	capacity    int
 	whenFull    FullMode
+	modeGiven   bool // since the zero mode is Wait
 	rate        float64
 	burst       int
 	ordered     bool
@@ -68,7 +71,7 @@ func WithRetry(retries int, delay time.Duration) SharedOption {
 	return handlingOption(func(h *handling) error {
 		return cmp.Or(
 			set(&h.retries, retries, 0, maxRetries, "WithRetry: the count"),
-			set(&h.retryDelay, delay, 0, maxBackoff, "WithRetry: the delay"))
+			set(&h.retryDelay, delay, 0, dispatch.MaxBackoff, "WithRetry: the delay"))
 	})
 }
 
@@ -143,7 +146,10 @@ const (
 
 // WhenFull sets an at-most-once consumer's [FullMode]. The default is [Wait].
 func WhenFull(mode FullMode) ConsumerOption {
-	return consumerOption(func(c *consumerConfig) error { return set(&c.whenFull, mode, Wait, DropWrite, "WhenFull: the mode") })
+	return consumerOption(func(c *consumerConfig) error {
+		c.modeGiven = true
+		return set(&c.whenFull, mode, Wait, DropWrite, "WhenFull: the mode")
+	})
 }
 
 // WithRateLimit limits this consumer's handler calls in this process, retries
@@ -179,11 +185,14 @@ func LatestOnly() ConsumerOption {
 
 // merge adds the limits of another registration of the same consumer.
 func (l limits) merge(o limits) (limits, error) {
+	if l.modeGiven && o.modeGiven && l.whenFull != o.whenFull {
+		return l, errors.New("WhenFull covers all of a consumer's types, but was given with two modes; use one, or two consumers")
+	}
+	l.whenFull, l.modeGiven = max(l.whenFull, o.whenFull), l.modeGiven || o.modeGiven
 	l.ordered, l.pastDead, l.latestOnly = l.ordered || o.ordered, l.pastDead || o.pastDead, l.latestOnly || o.latestOnly
 	err := cmp.Or(
 		agree(&l.concurrency, o.concurrency, "WithConcurrency"),
 		agree(&l.capacity, o.capacity, "WithChannelCapacity"),
-		agree(&l.whenFull, o.whenFull, "WhenFull"),
 		agree(&l.rate, o.rate, "WithRateLimit"),
 		agree(&l.burst, o.burst, "WithRateLimit"))
 	return l, err
@@ -210,4 +219,24 @@ func (l limits) check(s Semantics) error {
 		return errors.New("WhenFull is for at-most-once consumers; an at-least-once consumer drops nothing")
 	}
 	return nil
+}
+
+// idleOptions names those of a registration's options that are for the other semantics.
+func idleOptions(s Semantics, opts []ConsumerOption) (names []string) {
+	given := consumerConfig{handling: handling{redeliveries: -1}}
+	for _, opt := range opts {
+		_ = opt.applyConsumer(&given) // they have been checked
+	}
+	for name, idle := range map[string]bool{
+		"WithRedelivery":          s == AtMostOnce && given.redeliveries >= 0,
+		"ContinuePastDeadLetters": s == AtMostOnce && given.pastDead,
+		"WithChannelCapacity":     s == AtLeastOnce && given.capacity > 0,
+		"WithDropHandler":         s == AtLeastOnce && given.onDrop != nil,
+	} {
+		if idle {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return names
 }

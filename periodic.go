@@ -11,7 +11,9 @@ import (
 	"time"
 
 	"github.com/msgflux-go/msgflux/internal/cronspec"
+	"github.com/msgflux-go/msgflux/internal/loop"
 	"github.com/msgflux-go/msgflux/internal/text"
+	"github.com/msgflux-go/msgflux/internal/usercode"
 	"github.com/msgflux-go/msgflux/store"
 )
 
@@ -66,10 +68,10 @@ type ticker struct {
 	periodic
 	store     store.Periodic
 	publisher *publisher
-	gate      *gate
-	announce  func(consumers []string)
+	admission *admission
+	wake      func(consumers []string)
 	log       *slog.Logger
-	outage    *outage
+	outage    *loop.Outage
 
 	// inDoubt is the last try, if it failed in a way that leaves open whether it fired.
 	inDoubt  *publication
@@ -107,30 +109,30 @@ func (t *ticker) run(ctx context.Context) {
 		now := t.now()
 		due := t.spec.Latest(t.state.Mark, now)
 		if due.IsZero() {
-			sleep(ctx, min(t.spec.Next(now).Sub(now), time.Minute))
+			loop.Sleep(ctx, min(t.spec.Next(now).Sub(now), time.Minute))
 			continue
 		}
 		p := newPublication(publishConfig{}, nil, 1)
-		if err := isolate(ctx, func(context.Context) error { return t.publisher.encoder.add(p, t.build(due)) }); err != nil {
+		if err := usercode.Isolate(ctx, func(context.Context) error { return t.publisher.add(p, t.build(due)) }); err != nil {
 			if ctx.Err() == nil {
 				t.log.Error("msgflux: skipped an occurrence whose message could not be built", "name", t.name, "due", due, "error", err)
 			}
 			t.state.Mark = due
 			continue
 		}
-		if t.gate.enter(false) != nil {
+		if t.admission.enter(false) != nil {
 			return
 		}
-		err := observe(ctx, p.types[0].send, p, func() error { return t.fire(ctx, p, due) })
-		t.gate.leave()
-		sleep(ctx, t.outage.note(ctx, err))
+		err := observe(ctx, p.kinds[0].send, p, func() error { return t.fire(ctx, p, due) })
+		t.admission.leave()
+		loop.Sleep(ctx, t.outage.Note(ctx, err))
 	}
 }
 
 func (t *ticker) fire(ctx context.Context, p *publication, due time.Time) error {
 	var res store.FireResult
-	if err := within(ctx, storeTimeout, func(ctx context.Context) (err error) {
-		res, err = t.store.Fire(ctx, store.FireRequest{Name: t.storedAs, Due: due, Message: p.msgs[0]})
+	if err := loop.Within(ctx, loop.StoreTimeout, func(ctx context.Context) (err error) {
+		res, err = t.store.Fire(ctx, store.FireRequest{Name: t.storedAs, Due: due, Message: p.Msgs[0]})
 		return err
 	}); err != nil {
 		if !errors.Is(err, store.ErrRejected) {
@@ -148,14 +150,14 @@ func (t *ticker) fire(ctx context.Context, p *publication, due time.Time) error 
 	t.state, t.received = res.PeriodicState, time.Now()
 	if !res.Fired && res.Mark.IsZero() {
 		t.state.Mark = due // the store has lost the definition, as in a restore
-		return within(ctx, storeTimeout, t.define)
+		return loop.Within(ctx, loop.StoreTimeout, t.define)
 	} else if !res.Fired {
 		return nil
 	}
-	t.announce(res.Waiting)
-	t.publisher.tellObserver(p)
+	t.wake(res.Waiting)
+	t.publisher.tellObserver(p.Msgs)
 	if len(res.Waiting) == 0 && !p.hasMemoryCopies() {
-		t.log.Warn("msgflux: a periodic message has no consumers", "name", t.name, "type", p.msgs[0].Type)
+		t.log.Warn("msgflux: a periodic message has no consumers", "name", t.name, "type", p.Msgs[0].Type)
 	}
 	// A full channel must not cost others the next occurrence, so a copy that finds
 	// no room well before then is dropped.
@@ -170,6 +172,6 @@ func (t *ticker) fire(ctx context.Context, p *publication, due time.Time) error 
 func (t *ticker) giveUpDoubt() {
 	if p := t.inDoubt; p != nil {
 		t.inDoubt = nil
-		t.publisher.memory.drops.reportAll(p.msgs, p.types, DroppedUnproven, nil)
+		t.publisher.memory.drop(p.Copies(), DroppedUnproven, nil)
 	}
 }

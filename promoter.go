@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/msgflux-go/msgflux/internal/loop"
 	"github.com/msgflux-go/msgflux/store"
 )
 
@@ -15,9 +16,9 @@ const promoteBatch = 1000
 type promoter struct {
 	store    store.Scheduler
 	interval time.Duration
-	announce func(consumers []string)
-	outage   *outage
-	sooner   wakeSignal
+	wake     func(consumers []string)
+	outage   *loop.Outage
+	sooner   loop.Signal
 
 	mu   sync.Mutex
 	next time.Time // when it will look
@@ -29,7 +30,7 @@ func (p *promoter) expect(at time.Time) {
 	defer p.mu.Unlock()
 	if at.Before(p.next) {
 		p.next = at
-		p.sooner.poke()
+		p.sooner.Poke()
 	}
 }
 
@@ -42,8 +43,8 @@ func (p *promoter) run(ctx context.Context) {
 		}
 		p.mu.Unlock()
 		if wait > 0 {
-			p.sooner.wait(ctx, wait)
-		} else if !p.outage.try(ctx, storeTimeout, p.promote) {
+			p.sooner.Wait(ctx, wait)
+		} else if !p.outage.Try(ctx, loop.StoreTimeout, p.promote) {
 			p.expect(time.Now())
 		}
 	}
@@ -54,7 +55,7 @@ func (p *promoter) promote(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	p.announce(res.Waiting)
+	p.wake(res.Waiting)
 	if res.Promoted == promoteBatch {
 		p.expect(time.Now())
 	} else if res.Next > 0 && res.Next < p.interval {

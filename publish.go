@@ -8,9 +8,12 @@ import (
 	"reflect"
 	"time"
 
-	"github.com/msgflux-go/msgflux/internal/msgtype"
+	"github.com/msgflux-go/msgflux/internal/groupcommit"
+	"github.com/msgflux-go/msgflux/internal/loop"
 	"github.com/msgflux-go/msgflux/internal/probe"
+	"github.com/msgflux-go/msgflux/internal/subcache"
 	"github.com/msgflux-go/msgflux/internal/telemetry"
+	"github.com/msgflux-go/msgflux/internal/txwatch"
 	"github.com/msgflux-go/msgflux/store"
 )
 
@@ -32,12 +35,12 @@ type Publisher interface {
 // A handler that publishes should pass on its own context. That continues the
 // trace, prevents deadlocks between full channels, and works during Shutdown.
 func (b *Bus) Publish(ctx context.Context, msg any, opts ...PublishOption) error {
-	p, err := b.admit(ctx, opts, 1, func(p *publication) error { return b.publisher.encoder.add(p, msg) })
+	p, err := b.admit(ctx, opts, 1, func(p *publication) error { return b.parts.publisher.add(p, msg) })
 	if err != nil {
 		return b.refuse(ctx, "send", reflect.TypeOf(msg), 1, err)
 	}
-	defer b.gate.leave()
-	return b.publisher.publish(ctx, p)
+	defer b.admission.leave()
+	return b.parts.publisher.publish(ctx, p)
 }
 
 // PublishBatch publishes up to 100,000 messages, or 256 MiB, as [Bus.Publish]
@@ -52,7 +55,7 @@ func PublishBatch[T any](ctx context.Context, b *Bus, msgs []T, opts ...PublishO
 			return errors.New("msgflux: PublishBatch cannot take WithID, since each message needs an id of its own")
 		}
 		for i, msg := range msgs {
-			if err := b.publisher.encoder.add(p, msg); err != nil {
+			if err := b.parts.publisher.add(p, msg); err != nil {
 				return fmt.Errorf("%w (message %d of the batch)", err, i)
 			}
 		}
@@ -61,15 +64,15 @@ func PublishBatch[T any](ctx context.Context, b *Bus, msgs []T, opts ...PublishO
 	if err != nil {
 		return b.refuse(ctx, "send", reflect.TypeFor[T](), len(msgs), err)
 	}
-	defer b.gate.leave()
+	defer b.admission.leave()
 	if len(msgs) == 0 {
 		return nil
 	}
-	return b.publisher.publish(ctx, p)
+	return b.parts.publisher.publish(ctx, p)
 }
 
 // admit begins a publication of n messages, which encode adds. After success the
-// caller must leave the gate.
+// caller must call admission.leave.
 func (b *Bus) admit(ctx context.Context, opts []PublishOption, n int, encode func(*publication) error) (*publication, error) {
 	if n > maxBatch {
 		return nil, invalid(fmt.Errorf("%w: the batch has %d messages, above the limit of %d; split it", ErrTooLarge, n, maxBatch))
@@ -78,13 +81,13 @@ func (b *Bus) admit(ctx context.Context, opts []PublishOption, n int, encode fun
 	if err != nil {
 		return nil, invalid(err)
 	}
-	caller, err := b.enter(ctx)
+	handler, err := b.enter(ctx)
 	if err != nil {
 		return nil, err
 	}
-	p := newPublication(cfg, caller, n)
+	p := newPublication(cfg, handler, n)
 	if err := encode(p); err != nil {
-		b.gate.leave()
+		b.admission.leave()
 		return nil, invalid(err)
 	}
 	return p, nil
@@ -95,35 +98,35 @@ func (b *Bus) refuse(ctx context.Context, operation string, t reflect.Type, n in
 	if b == nil || ctx == nil {
 		return err
 	}
-	sender := b.telemetry.Sender(operation, b.registry.knownName(t))
+	sender := b.registry.telemetry.Sender(operation, b.registry.knownName(t))
 	span, _ := sender.Start(ctx, n, nil)
 	sender.End(ctx, span, n, time.Now(), publishFault(err))
 	return err
 }
 
-// knownName returns the stored name of a type that has been seen before, or "".
-func (r *registry) knownName(t reflect.Type) string {
-	if t != nil {
-		if known, ok := r.types.Load(msgtype.Base(t)); ok {
-			return known.(*messageType).name
-		}
-	}
-	return ""
-}
-
 // publisher routes encoded messages to the channels and the store.
 type publisher struct {
+	caps     store.Capabilities
 	encoder  *encoder
 	memory   *memorySource
 	mixed    *telemetry.Sender // for a batch of several types
 	observer probe.Observer    // nil outside msgfluxtest
 
 	// These are nil without a store.
-	subscriptions *subscriptions
+	subscriptions *subcache.Cache
 	buffer        *durableBuffer
 	doubts        *doubts
 	health        *health
-	transactions  *txWatcher // also nil if the store lacks the capability
+	transactions  *txwatch.Watcher // also nil if the store lacks the capability
+}
+
+// add encodes one more message of a publication.
+func (pub *publisher) add(p *publication, value any) error {
+	mt, err := pub.encoder.add(p, value)
+	if err == nil {
+		p.To = append(p.To, pub.memory.fanoutOf(mt))
+	}
+	return err
 }
 
 func (pub *publisher) publish(ctx context.Context, p *publication) error {
@@ -141,15 +144,15 @@ func (pub *publisher) publish(ctx context.Context, p *publication) error {
 
 // observe runs send within a producer span, whose context joins the headers.
 func observe(ctx context.Context, sender *telemetry.Sender, p *publication, send func() error) error {
-	span, headers := sender.Start(ctx, len(p.msgs), p.headers)
-	if len(p.msgs) == 1 {
-		span.Identify(p.msgs[0].ID)
+	span, headers := sender.Start(ctx, len(p.Msgs), p.headers)
+	if len(p.Msgs) == 1 {
+		span.Identify(p.Msgs[0].ID)
 	}
 	err := invalid(p.setHeaders(headers))
 	if err == nil {
 		err = send()
 	}
-	sender.End(ctx, span, len(p.msgs), p.began, publishFault(err))
+	sender.End(ctx, span, len(p.Msgs), p.began, publishFault(err))
 	return err
 }
 
@@ -164,14 +167,14 @@ func (pub *publisher) send(ctx context.Context, p *publication) error {
 		if err := pub.keepOrder(ctx, p); err != nil {
 			return err
 		}
-		if !durable && pub.observer == nil && pub.memory.enqueueIfRoom(p) {
+		if !durable && pub.memory.TryPut(p.batch, pub.tellObserver) {
 			return nil
 		}
-		if room, err = pub.memory.reserveFor(ctx, p); err != nil {
+		if room, err = pub.memory.Reserve(ctx, p.batch, p.asCaller()); err != nil {
 			return err
 		}
 		if !durable {
-			pub.tellObserver(p)
+			pub.tellObserver(p.Msgs)
 			return pub.memory.deliver(ctx, p, room)
 		}
 	}
@@ -181,12 +184,12 @@ func (pub *publisher) send(ctx context.Context, p *publication) error {
 // keepOrder keeps p from getting ahead, in a keyed channel, of a message whose
 // transaction committed a moment ago.
 func (pub *publisher) keepOrder(ctx context.Context, p *publication) error {
-	if pub.transactions == nil || pub.transactions.keyed.Load() == 0 || !p.joinsMemoryLine() {
+	if pub.transactions == nil || !pub.transactions.HasKeyed() || !p.Keyed() {
 		return nil
 	}
 	return pub.awaitStore(ctx, p, func(ctx context.Context) error {
-		if err := within(ctx, storeTimeout, pub.transactions.look); err != nil {
-			return fmt.Errorf("msgflux: look for transactions that come earlier in the key's order: %w", cmp.Or(whyEnded(ctx), err))
+		if err := loop.Within(ctx, loop.StoreTimeout, pub.transactions.Look); err != nil {
+			return fmt.Errorf("msgflux: look for transactions that come earlier in the key's order: %w", cmp.Or(loop.WhyEnded(ctx), err))
 		}
 		return nil
 	})
@@ -198,10 +201,16 @@ func (pub *publisher) awaitStore(ctx context.Context, p *publication, wait func(
 	if !p.noWait {
 		return wait(ctx)
 	}
-	if err := pub.subscriptions.outage(); err != nil {
+	if err := pub.subscriptions.Outage(); err != nil {
 		return errOutage(err)
 	}
-	return pub.health.untilOutage(ctx, pub.subscriptions, wait)
+	return loop.UntilFailure(ctx, 100*time.Millisecond, func() error {
+		pub.subscriptions.Refresh() // a read that gets no answer shows a silent store
+		if err := cmp.Or(pub.subscriptions.Outage(), pub.health.publishing.Err()); err != nil {
+			return fmt.Errorf("the store is failing, and NoWait does not wait for it: %w", err)
+		}
+		return nil
+	}, wait)
 }
 
 func errOutage(cause error) error {
@@ -209,21 +218,21 @@ func errOutage(cause error) error {
 }
 
 func (pub *publisher) commit(ctx context.Context, p *publication, room reservation) error {
-	// If the caller leaves and the commit still happens, the memory copies follow it.
-	var unattended func(context.Context, []store.Placement, error)
+	req := groupcommit.Request{Msgs: p.Msgs, Bytes: p.bytes, ChosenID: p.id, NoWait: p.noWait, FromHandler: p.handler != nil}
 	if p.hasMemoryCopies() {
-		unattended = func(ctx context.Context, placements []store.Placement, err error) {
-			p.caller = nil
+		// If the caller leaves and the commit still happens, the memory copies follow it.
+		req.Unattended = func(ctx context.Context, placements []store.Placement, err error) {
+			p.handler = nil
 			_ = pub.conclude(ctx, p, room, placements, err)
 		}
 	}
 	var placements []store.Placement
 	err := pub.awaitStore(ctx, p, func(ctx context.Context) (err error) {
-		placements, err = pub.buffer.commit(ctx, p, unattended)
+		placements, err = pub.buffer.Commit(ctx, req)
 		return err
 	})
-	left := errors.Is(err, errCallerLeft)
-	if p.hasMemoryCopies() && (left || errors.Is(err, errInDoubt)) {
+	left := errors.Is(err, groupcommit.ErrCallerLeft)
+	if p.hasMemoryCopies() && (left || errors.Is(err, groupcommit.ErrInDoubt)) {
 		pub.doubts.add(p, err)
 	}
 	if left {
@@ -238,14 +247,14 @@ func (pub *publisher) conclude(ctx context.Context, p *publication, room reserva
 	if err == nil {
 		err = pub.accepted(p, placements)
 	}
-	if err != nil && !errors.Is(err, errInDoubt) {
+	if err != nil && !errors.Is(err, groupcommit.ErrInDoubt) {
 		p.resolved.Store(true)
 	}
 	if err != nil || !pub.doubts.resolve(p, placements[0]) {
-		pub.memory.unreserve(room.needs)
+		pub.memory.Unreserve(room)
 		return err
 	}
-	pub.tellObserver(p)
+	pub.tellObserver(p.Msgs)
 	if !p.hasMemoryCopies() {
 		return nil
 	}
@@ -256,7 +265,7 @@ func (pub *publisher) conclude(ctx context.Context, p *publication, room reserva
 // publication of which some message has no consumer at all.
 func (pub *publisher) route(ctx context.Context, p *publication) (durable bool, err error) {
 	for _, mt := range p.kinds {
-		subscribed, err := pub.subscriptions.has(ctx, mt, p, len(mt.memory) == 0)
+		subscribed, err := pub.subscribed(ctx, p, mt, len(mt.memory) == 0)
 		if err != nil {
 			return false, err
 		}
@@ -266,6 +275,25 @@ func (pub *publisher) route(ctx context.Context, p *publication) (durable bool, 
 		durable = durable || subscribed
 	}
 	return durable, nil
+}
+
+// subscribed reports whether mt had a durable consumer when p began. needed says that
+// p is refused if it had none.
+func (pub *publisher) subscribed(ctx context.Context, p *publication, mt *messageType, needed bool) (bool, error) {
+	if pub.subscriptions == nil {
+		return false, nil
+	}
+	// A batch of several types cannot leave the refusal of one to the store.
+	has, err := pub.subscriptions.Has(ctx, subcache.Query{Type: mt.name, At: p.began, Exact: len(p.kinds) > 1, Needed: needed, NoWait: p.noWait})
+	switch {
+	case err == nil:
+		return has, nil
+	case errors.Is(err, subcache.ErrStopped):
+		return false, ErrClosed
+	case p.noWait && ctx.Err() == nil:
+		return false, errOutage(err)
+	}
+	return false, fmt.Errorf("msgflux: ask the store whether %s has at-least-once consumers: %w", mt.name, err)
 }
 
 func errNobody(mt *messageType) error {
@@ -279,22 +307,22 @@ func (pub *publisher) accepted(p *publication, placements []store.Placement) err
 	for i, placed := range placements {
 		switch placed.Status {
 		case store.Duplicate:
-			return checkRepeat(&p.msgs[i], placed)
+			return checkRepeat(&p.Msgs[i], placed)
 		case store.Unrouted:
-			pub.subscriptions.ended(p.types[i])
+			pub.subscriptions.Refresh() // it may still list the type
 		default:
 			stored = true
 		}
 	}
 	if !stored && !p.hasMemoryCopies() {
-		return errNobody(p.types[0])
+		return errNobody(p.kinds[0])
 	}
 	return nil
 }
 
-func (pub *publisher) tellObserver(p *publication) {
+func (pub *publisher) tellObserver(msgs []store.Message) {
 	if pub.observer != nil {
-		for _, msg := range p.msgs {
+		for _, msg := range msgs {
 			pub.observer.Published(msg)
 		}
 	}

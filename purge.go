@@ -2,10 +2,10 @@ package msgflux
 
 import (
 	"context"
-	"log/slog"
 	"sync"
 	"time"
 
+	"github.com/msgflux-go/msgflux/internal/loop"
 	"github.com/msgflux-go/msgflux/store"
 )
 
@@ -18,35 +18,32 @@ const (
 
 // purger removes finished messages once their retention has passed.
 type purger struct {
-	store     store.Store
-	olderThan time.Duration
-	interval  time.Duration
-	// chosen says that WithPurge was given, and guarded that the store has the
-	// Fleet capability, and so keeps what each consumer has asked it to keep.
-	chosen, guarded bool
-	own             map[string]store.Terms // by this process's durable consumers
-	log             *slog.Logger
-	outage          *outage
-	warn            sync.Once
+	cfg *config
+	// guarded says that the store has the Fleet capability, and so keeps what each
+	// consumer has asked it to keep.
+	guarded bool
+	own     map[string]store.Terms // by this process's durable consumers
+	outage  *loop.Outage
+	warn    sync.Once
 }
 
 func (p *purger) run(ctx context.Context) {
 	// The default retention is meant for a bus's own consumers. One that has none
 	// leaves purging to the processes that do.
-	if !p.chosen && len(p.own) == 0 {
+	if !p.cfg.purgeChosen && len(p.own) == 0 {
 		return
 	}
 	// The first pass comes early, for services that restart more often than the
 	// interval.
-	for wait := min(p.interval, time.Second); sleep(ctx, wait); wait = p.interval {
+	for wait := min(p.cfg.purgeInterval, time.Second); loop.Sleep(ctx, wait); wait = p.cfg.purgeInterval {
 		p.pass(ctx)
 	}
 }
 
 func (p *purger) pass(ctx context.Context) {
-	req := store.PurgeRequest{OlderThan: p.olderThan, Limit: purgeBatch}
+	req := store.PurgeRequest{OlderThan: p.cfg.retention, Limit: purgeBatch}
 	for more, failures := true, 0; more && failures < maxPurgeFailures && ctx.Err() == nil; {
-		if !p.outage.try(ctx, 2*storeTimeout, func(ctx context.Context) error {
+		if !p.outage.Try(ctx, 2*loop.StoreTimeout, func(ctx context.Context) error {
 			res, err := p.purge(ctx, req)
 			if err == nil {
 				more, req.Cursor, failures = res.More, res.Cursor, 0
@@ -61,20 +58,20 @@ func (p *purger) pass(ctx context.Context) {
 
 // purge removes one batch, unless that could take what another service keeps.
 func (p *purger) purge(ctx context.Context, req store.PurgeRequest) (store.PurgeResult, error) {
-	if !p.chosen && !p.guarded {
-		subs, err := p.store.Subscribe(ctx, store.SubscribeRequest{})
+	if !p.cfg.purgeChosen && !p.guarded {
+		subs, err := p.cfg.store.Subscribe(ctx, store.SubscribeRequest{})
 		if err != nil {
 			return store.PurgeResult{}, err
 		}
 		for _, sub := range subs.All {
 			if _, own := p.own[sub.Consumer]; !own {
 				p.warn.Do(func() {
-					p.log.Warn("msgflux: not purging, since this store cannot tell how long another service keeps its messages; "+
+					p.cfg.logger.Warn("msgflux: not purging, since this store cannot tell how long another service keeps its messages; "+
 						"give WithPurge to the service that keeps them longest", "other_consumer", sub.Consumer)
 				})
 				return store.PurgeResult{}, nil
 			}
 		}
 	}
-	return p.store.Purge(ctx, req)
+	return p.cfg.store.Purge(ctx, req)
 }

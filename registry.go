@@ -9,9 +9,11 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/msgflux-go/msgflux/internal/dispatch"
 	"github.com/msgflux-go/msgflux/internal/msgtype"
 	"github.com/msgflux-go/msgflux/internal/telemetry"
 	"github.com/msgflux-go/msgflux/internal/text"
+	"github.com/msgflux-go/msgflux/internal/usercode"
 	"github.com/msgflux-go/msgflux/store"
 )
 
@@ -86,16 +88,10 @@ type invoker func(ctx context.Context, payload []byte, key string) error
 
 // consumer is one registered name.
 type consumer struct {
-	registry  *registry
 	name      string
 	semantics Semantics
 	limits
 	routes map[string]*route // by type name
-
-	// Start sets these. A consumer has a channel or a feed, by its semantics.
-	lane    *lane
-	channel *channel
-	feed    *feed
 }
 
 func (c *consumer) order() store.Order {
@@ -114,8 +110,7 @@ func (c *consumer) order() store.Order {
 type route struct {
 	consumer *consumer
 	handling
-	invoke    invoker
-	telemetry *telemetry.Processor
+	dispatch.Route
 }
 
 // messageType is a Go type that has been registered or published.
@@ -125,11 +120,11 @@ type messageType struct {
 	codec          *msgtype.Type
 	send, schedule *telemetry.Sender
 	memory         []*route // its at-most-once consumers
-	room           []need   // what one message of it needs in their channels
+	index          int      // counts the types that were seen before it
 }
 
-// registry knows the bus's types and consumers. Consumers are fixed at Start;
-// types go on being added as they are published.
+// registry knows the bus's types and consumers. Nothing in it changes after Start,
+// except that types are added as they are first published.
 type registry struct {
 	cfg       *config
 	caps      store.Capabilities
@@ -153,7 +148,7 @@ func (r *registry) typeOf(t reflect.Type) (*messageType, error) {
 		return known.(*messageType), nil
 	}
 	var examined *msgtype.Type
-	if err := protect(func() (err error) { examined, err = msgtype.Of(t); return err }); err != nil {
+	if err := usercode.Protect(func() (err error) { examined, err = msgtype.Of(t); return err }); err != nil {
 		return nil, fmt.Errorf("msgflux: message type %v: %w", t, err)
 	}
 	name := examined.Name
@@ -162,7 +157,7 @@ func (r *registry) typeOf(t reflect.Type) (*messageType, error) {
 			t, t.PkgPath(), other.goType, other.goType.PkgPath(), name)
 	}
 	mt := &messageType{
-		name: name, goType: t, codec: examined,
+		name: name, goType: t, codec: examined, index: len(r.byName),
 		send: r.telemetry.Sender("send", name), schedule: r.telemetry.Sender("schedule", name),
 	}
 	r.byName[name] = mt
@@ -183,15 +178,17 @@ func (r *registry) add(name string, s Semantics, t reflect.Type, bind func(*rout
 	if err != nil {
 		return fmt.Errorf("%w (consumer %q)", err, name)
 	}
-	c := &consumer{registry: r, name: name, semantics: s, routes: map[string]*route{}}
+	c := &consumer{name: name, semantics: s, routes: map[string]*route{}}
 	known := slices.IndexFunc(r.consumers, func(c *consumer) bool { return c.name == name })
 	if known >= 0 {
 		c = r.consumers[known]
 	}
 	merged, err := c.merge(cfg.limits)
-	rt := &route{consumer: c, handling: cfg.handling, telemetry: r.telemetry.Processor(name, mt.name)}
+	rt := &route{consumer: c, handling: cfg.handling, Route: dispatch.Route{
+		Consumer: name, Retries: cfg.retries, RetryDelay: cfg.retryDelay, Timeout: cfg.timeout, Telemetry: r.telemetry.Processor(name, mt.name),
+	}}
 	if err = cmp.Or(err, r.admits(c, s, mt), merged.check(s)); err == nil {
-		err = protect(func() error { rt.invoke = bind(rt, mt, cfg.middleware); return nil })
+		err = usercode.Protect(func() error { rt.Invoke = bind(rt, mt, cfg.middleware); return nil })
 	}
 	if err != nil {
 		return fmt.Errorf("msgflux: consumer %q: %w", name, err)
@@ -200,6 +197,9 @@ func (r *registry) add(name string, s Semantics, t reflect.Type, bind func(*rout
 		return unsupported(fmt.Sprintf("consumer %q, with Ordered or LatestOnly,", name), "Keys")
 	}
 
+	if idle := idleOptions(s, opts); len(idle) > 0 {
+		r.cfg.logger.Warn("msgflux: options have no effect on a consumer with these semantics", "consumer", name, "options", idle)
+	}
 	c.limits, c.routes[mt.name] = merged, rt
 	r.routes++
 	if known < 0 {
@@ -253,4 +253,14 @@ func (r *registry) subscriptions() (subs []store.Subscription) {
 		}
 	}
 	return subs
+}
+
+// knownName returns the stored name of a type that has been seen before, or "".
+func (r *registry) knownName(t reflect.Type) string {
+	if t != nil {
+		if known, ok := r.types.Load(msgtype.Base(t)); ok {
+			return known.(*messageType).name
+		}
+	}
+	return ""
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/msgflux-go/msgflux/internal/codec"
 	"github.com/msgflux-go/msgflux/internal/deque"
+	"github.com/msgflux-go/msgflux/internal/loop"
 	"github.com/msgflux-go/msgflux/store"
 )
 
@@ -77,8 +78,8 @@ func sameJSON(a, b *store.Message) bool {
 // to the publish itself, shows whether it was stored, and if so the copies are
 // queued. Or no answer comes in time, and the copies are reported as dropped.
 type doubts struct {
-	report  func(p *publication, cause error)
-	arrived wakeSignal
+	memory  *memorySource
+	arrived loop.Signal
 
 	mu     sync.Mutex
 	byID   map[string][]*doubt // the tries of each id, oldest first
@@ -95,12 +96,12 @@ type doubt struct {
 
 func (d *doubts) add(p *publication, cause error) {
 	d.mu.Lock()
-	id, try := p.msgs[0].ID, &doubt{p, cause, time.Now().Add(doubtLife)}
+	id, try := p.Msgs[0].ID, &doubt{p, cause, time.Now().Add(doubtLife)}
 	d.byID[id] = append(d.byID[id], try)
 	d.oldest.PushBack(try)
 	d.bytes += p.bytes
 	d.mu.Unlock()
-	d.arrived.poke()
+	d.arrived.Poke()
 	d.expire()
 }
 
@@ -116,7 +117,7 @@ func (d *doubts) resolve(p *publication, placed store.Placement) (owed bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for _, try := range d.byID[p.id] {
-		if !try.resolved.Swap(true) && isOwnRepeat(&try.msgs[0], placed) {
+		if !try.resolved.Swap(true) && isOwnRepeat(&try.Msgs[0], placed) {
 			owed = true
 		}
 	}
@@ -132,27 +133,27 @@ func (d *doubts) expire() time.Duration {
 		try := d.oldest.PopFront()
 		if try == nil {
 			d.mu.Unlock()
-			return maxDuration
+			return loop.Forever
 		} else if left := time.Until(try.expires); left > 0 && !full {
 			d.oldest.PushFront(try)
 			d.mu.Unlock()
 			return left
 		}
-		id := try.msgs[0].ID
+		id := try.Msgs[0].ID
 		if d.byID[id] = d.byID[id][1:]; len(d.byID[id]) == 0 {
 			delete(d.byID, id)
 		}
 		d.bytes -= try.bytes
 		d.mu.Unlock()
 		if !try.resolved.Swap(true) {
-			d.report(try.publication, try.cause)
+			d.memory.drop(try.Copies(), DroppedUnproven, try.cause)
 		}
 	}
 }
 
 func (d *doubts) run(ctx context.Context) {
 	for ctx.Err() == nil {
-		d.arrived.wait(ctx, d.expire())
+		d.arrived.Wait(ctx, d.expire())
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"reflect"
 	"time"
 
+	"github.com/msgflux-go/msgflux/internal/loop"
 	"github.com/msgflux-go/msgflux/internal/text"
 	"github.com/msgflux-go/msgflux/store"
 )
@@ -32,16 +33,16 @@ func (b *Bus) Schedule(ctx context.Context, msg any, at time.Time, opts ...Publi
 		if at, err = dueTime(at); err != nil {
 			return err
 		}
-		return b.publisher.encoder.add(p, msg)
+		return b.parts.publisher.add(p, msg)
 	})
 	if err != nil {
 		return "", b.refuse(ctx, "schedule", reflect.TypeOf(msg), 1, err)
 	}
-	defer b.gate.leave()
-	if err := observe(ctx, p.types[0].schedule, p, func() error { return b.scheduler.schedule(ctx, p, at) }); err != nil {
+	defer b.admission.leave()
+	if err := observe(ctx, p.kinds[0].schedule, p, func() error { return b.parts.scheduler.schedule(ctx, p, at) }); err != nil {
 		return "", err
 	}
-	return p.msgs[0].ID, nil
+	return p.Msgs[0].ID, nil
 }
 
 // CancelScheduled stops a scheduled message. It returns true if this call stopped
@@ -64,8 +65,8 @@ func (b *Bus) CancelScheduled(ctx context.Context, id string, opts ...CancelOpti
 	if _, err := b.enter(ctx); err != nil {
 		return false, err
 	}
-	defer b.gate.leave()
-	return b.scheduler.cancel(ctx, id, cfg.tx)
+	defer b.admission.leave()
+	return b.parts.scheduler.cancel(ctx, id, cfg.tx)
 }
 
 // dueTime rounds up to what a store keeps, so that no message is early.
@@ -83,11 +84,8 @@ func dueTime(at time.Time) (time.Time, error) {
 // scheduler writes schedules. They are rare next to publishes, so each has a
 // commit of its own.
 type scheduler struct {
-	caps          store.Capabilities
-	health        *health
-	awaitStore    func(context.Context, *publication, func(context.Context) error) error
-	subscriptions *subscriptions // nil without a store
-	promoter      *promoter      // nil without the Scheduler capability
+	*publisher
+	promoter *promoter // nil without the Scheduler capability
 }
 
 func (s *scheduler) writer(feature string, tx store.Tx) (store.ScheduleWriter, error) {
@@ -101,7 +99,7 @@ func (s *scheduler) writer(feature string, tx store.Tx) (store.ScheduleWriter, e
 }
 
 func (s *scheduler) schedule(ctx context.Context, p *publication, at time.Time) error {
-	mt, msg := p.types[0], &p.msgs[0]
+	mt, msg := p.kinds[0], &p.Msgs[0]
 	errNoDurable := func() error {
 		return fmt.Errorf("%w: Schedule needs an at-least-once consumer of %s", ErrNoConsumers, mt.name)
 	}
@@ -111,7 +109,7 @@ func (s *scheduler) schedule(ctx context.Context, p *publication, at time.Time) 
 	} else if err != nil {
 		return err
 	}
-	if subscribed, err := s.subscriptions.has(ctx, mt, p, true); err != nil {
+	if subscribed, err := s.subscribed(ctx, p, mt, true); err != nil {
 		return err
 	} else if !subscribed {
 		return errNoDurable()
@@ -126,7 +124,7 @@ func (s *scheduler) schedule(ctx context.Context, p *publication, at time.Time) 
 		err = write(ctx)
 	} else {
 		err = s.awaitStore(ctx, p, func(ctx context.Context) error {
-			err := repeat(ctx, time.Now().Add(repeatFor), storeTimeout, func(try context.Context) error {
+			err := loop.Repeat(ctx, time.Now().Add(loop.RepeatFor), loop.StoreTimeout, func(try context.Context) error {
 				err := write(try)
 				if ctx.Err() == nil {
 					s.health.published(try, err)
@@ -134,7 +132,7 @@ func (s *scheduler) schedule(ctx context.Context, p *publication, at time.Time) 
 				return err
 			})
 			if errors.Is(err, context.Canceled) {
-				return cmp.Or(whyEnded(ctx), err)
+				return cmp.Or(loop.WhyEnded(ctx), err)
 			}
 			return err
 		})
@@ -155,7 +153,7 @@ func (s *scheduler) cancel(ctx context.Context, id string, tx store.Tx) (bool, e
 		return false, err
 	}
 	// A repeat could not tell its own success from somebody else's.
-	ctx, stop := context.WithTimeout(ctx, repeatFor)
+	ctx, stop := context.WithTimeout(ctx, loop.RepeatFor)
 	defer stop()
 	cancelled, err := writer.Cancel(ctx, id)
 	if err != nil {

@@ -2,240 +2,212 @@ package msgflux
 
 import (
 	"cmp"
-	"container/list"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"log/slog"
+	"slices"
+	"sync/atomic"
+	"time"
 
-	"github.com/msgflux-go/msgflux/internal/deque"
-	"github.com/msgflux-go/msgflux/internal/spin"
+	"golang.org/x/time/rate"
+
+	"github.com/msgflux-go/msgflux/internal/codec"
+	"github.com/msgflux-go/msgflux/internal/dispatch"
+	"github.com/msgflux-go/msgflux/internal/memq"
+	"github.com/msgflux-go/msgflux/internal/probe"
+	"github.com/msgflux-go/msgflux/internal/sched"
+	"github.com/msgflux-go/msgflux/internal/usercode"
 	"github.com/msgflux-go/msgflux/store"
 )
 
-// memorySource feeds the at-most-once consumers, each from its own channel.
-//
-// A publish first reserves room in all of its channels at once, so that it never
-// holds some while it waits for others, and enqueues after its commit. One lock
-// covers all the channels, which is what makes that a single step.
+// Drop describes an at-most-once message that one consumer lost. See
+// [WithDropHandler].
+type Drop struct {
+	// Delivery has an Attempt of zero if the handler was never called.
+	Delivery
+	Reason DropReason
+	// Err is the handler's last error, or whatever else caused the loss. It may
+	// be nil.
+	Err error
+	// Payload is the message's JSON.
+	Payload json.RawMessage
+}
+
+// DropReason says why a message was lost.
+type DropReason string
+
+// The reasons.
+const (
+	DroppedFull       DropReason = "full"       // its channel had no room
+	DroppedFailed     DropReason = "failed"     // its handler failed for good
+	DroppedSuperseded DropReason = "superseded" // a newer one replaced it, under [LatestOnly]
+	DroppedAtShutdown DropReason = "shutdown"   // the bus stopped first
+	// DroppedUnproven means that the bus could not learn whether the publish was
+	// committed, so at-least-once consumers may have got the message. Either the
+	// store's reply was lost and no repeat [WithID] came within a minute, or a
+	// publish [InTx] seemed to be rolled back when the bus could ask an hour later.
+	DroppedUnproven DropReason = "unproven"
+)
+
+type (
+	batch       = memq.Batch[*dispatch.Job]
+	fanout      = memq.Fanout[*dispatch.Job]
+	channel     = memq.Channel[*dispatch.Job]
+	reservation = memq.Reservation[*dispatch.Job]
+)
+
+var (
+	channelModes = map[FullMode]memq.Mode{Wait: memq.Wait, DropOldest: memq.DropOldest, DropNewest: memq.DropNewest, DropWrite: memq.DropWrite}
+	dropReasons  = map[memq.Reason]DropReason{memq.Full: DroppedFull, memq.Replaced: DroppedSuperseded, memq.Closed: DroppedAtShutdown}
+	noFanout     = new(fanout)
+
+	errTxOpen = errors.New("msgflux: its transaction had not been seen to commit")
+)
+
+// memorySource feeds the at-most-once consumers, each from its own channel, and
+// reports every copy that one of them loses.
 type memorySource struct {
-	engine   *engine
-	drops    *dropReporter
-	channels []*channel
+	memq.Set[*dispatch.Job]
+	channels map[*consumer]*channel
+	fanouts  []fanout // by messageType.index, for the types that were known at Start
 
-	mu      spin.Mutex
-	closing bool // only handlers may wait for room
-	closed  bool // nothing more is queued
+	log      *slog.Logger
+	observer probe.Observer
+	// These losses can come in thousands.
+	fullLog, unprovenLog rate.Sometimes
+	// atShutdown counts the copies dropped for that reason, and uncommitted those of
+	// them whose transactions were still open.
+	atShutdown, uncommitted atomic.Int64
 }
 
-// channel is one consumer's bounded queue.
-type channel struct {
-	source   *memorySource
-	consumer *consumer
-	capacity int
-
-	queue    jobQueue
-	bytes    int       // of the payloads queued or promised
-	reserved int       // places held by publishes that are committing
-	promised int       // copies in transactions that are still open
-	waiters  list.List // of *waiter, first come first served
-	// awaits counts this consumer's handlers that wait on each other channel.
-	awaits map[*channel]int
-}
-
-// jobQueue is a channel's storage: first in, first out, or by key.
-type jobQueue interface {
-	size() int
-	// push adds a job, and returns the one that it replaces, if any.
-	push(j *job) (replaced *job)
-	// replaces reports whether push would replace a job.
-	replaces(msg *store.Message) bool
-	// ready reports whether pop would return a job.
-	ready() bool
-	pop() *job
-	// done is called for every popped job when it has ended.
-	done(j *job)
-	evictOldest() *job
-	evictNewest() *job
-}
-
-type fifoQueue struct{ jobs deque.Deque[*job] }
-
-func (q *fifoQueue) size() int                    { return q.jobs.Len() }
-func (q *fifoQueue) push(j *job) *job             { q.jobs.PushBack(j); return nil }
-func (q *fifoQueue) replaces(*store.Message) bool { return false }
-func (q *fifoQueue) ready() bool                  { return q.jobs.Len() > 0 }
-func (q *fifoQueue) pop() *job                    { return q.jobs.PopFront() }
-func (q *fifoQueue) done(*job)                    {}
-func (q *fifoQueue) evictOldest() *job            { return q.jobs.PopFront() }
-func (q *fifoQueue) evictNewest() *job            { return q.jobs.PopBack() }
-
-func (s *memorySource) addChannel(c *consumer, defaultCapacity int) *channel {
-	ch := &channel{
-		source: s, consumer: c, capacity: cmp.Or(c.capacity, defaultCapacity),
-		queue: new(fifoQueue), awaits: map[*channel]int{},
+func newMemorySource(r *registry, e *engine, observer probe.Observer) *memorySource {
+	const logEvery = 10 * time.Second
+	s := &memorySource{
+		channels: map[*consumer]*channel{}, fanouts: make([]fanout, len(r.byName)), log: r.cfg.logger, observer: observer,
+		fullLog: rate.Sometimes{Interval: logEvery}, unprovenLog: rate.Sometimes{Interval: logEvery},
 	}
-	if c.order() != store.Unordered {
-		ch.queue = newKeyedQueue(c.latestOnly)
+	s.ErrFull, s.ErrClosed, s.Lost = ErrFull, ErrClosed, s.reportLosses
+	for _, c := range r.with(AtMostOnce) {
+		source := new(channelSource)
+		source.channel = s.Add(memq.Config{
+			Name: c.name, Capacity: cmp.Or(c.capacity, r.cfg.capacity), Mode: channelModes[c.whenFull], Order: c.order(),
+			Signal: e.addLane(c, source).Signal,
+		})
+		s.channels[c] = source.channel
 	}
-	s.channels = append(s.channels, ch)
-	return ch
-}
-
-// unreserve gives back places that will not be used.
-func (s *memorySource) unreserve(needs []need) {
-	if len(needs) == 0 {
-		return
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, n := range needs {
-		n.channel.reserved -= n.places
-	}
-	for _, n := range needs {
-		n.channel.admitWaiters()
-	}
-}
-
-// enqueue puts a copy of each message in the channel of each of its at-most-once
-// consumers, using up the places that were reserved for them.
-func (s *memorySource) enqueue(msgs []store.Message, types []*messageType, reserved []need) {
-	s.mu.Lock()
-	s.enqueueAndUnlock(msgs, types, reserved)
-}
-
-// enqueueIfRoom saves a turn at the lock for one message with no commit to wait for.
-func (s *memorySource) enqueueIfRoom(p *publication) bool {
-	w := waiter{needs: p.types[0].room, msg: &p.msgs[0]}
-	s.mu.Lock()
-	if len(p.msgs) > 1 || w.blocker() != nil {
-		s.mu.Unlock()
-		return false
-	}
-	s.enqueueAndUnlock(p.msgs, p.types, nil)
-	return true
-}
-
-func (s *memorySource) enqueueAndUnlock(msgs []store.Message, types []*messageType, reserved []need) {
-	var lost []loss
-	var buffer [8]*lane
-	touched := buffer[:0]
-	for i, mt := range types {
-		for _, r := range mt.memory {
-			// The engine already knows of a channel that had a job ready.
-			c := r.consumer.channel
-			known := c.queue.ready()
-			if l := c.put(newJob(&msgs[i], r)); l.job != nil {
-				lost = append(lost, l)
-			}
-			if !known && c.queue.ready() {
-				touched = append(touched, r.consumer.lane)
-			}
+	for _, mt := range r.byName {
+		for _, rt := range mt.memory {
+			origin := &memoryRoute{rt, s, s.channels[rt.consumer]}
+			s.fanouts[mt.index].Add(origin.channel, func(msg *store.Message) *dispatch.Job {
+				return new(dispatch.Job).Init(msg, &rt.Route, origin, 0)
+			})
 		}
 	}
-	for _, n := range reserved {
-		n.channel.reserved -= n.places
-		if n.channel.consumer.latestOnly {
-			n.channel.admitWaiters() // a replacement leaves its place unused
-		}
-	}
-	s.mu.Unlock()
-
-	for _, l := range touched {
-		l.signal()
-	}
-	s.drops.report(lost...)
+	return s
 }
 
-// put queues a job, and returns what that costs by the channel's mode.
-func (c *channel) put(j *job) (lost loss) {
-	if c.source.closed {
-		return loss{job: j, reason: DroppedAtShutdown}
+func (s *memorySource) fanoutOf(mt *messageType) *fanout {
+	if len(mt.memory) == 0 {
+		return noFanout
 	}
-	if c.queue.size() >= c.capacity {
-		switch c.consumer.whenFull {
-		case DropOldest:
-			lost = loss{job: c.queue.evictOldest(), reason: DroppedFull}
-		case DropNewest:
-			lost = loss{job: c.queue.evictNewest(), reason: DroppedFull}
-		case DropWrite:
-			return loss{job: j, reason: DroppedFull}
-		}
-	}
-	if replaced := c.queue.push(j); replaced != nil {
-		lost = loss{job: replaced, reason: DroppedSuperseded}
-	}
-	c.bytes += len(j.msg.Payload)
-	if lost.job != nil {
-		c.bytes -= len(lost.job.msg.Payload)
-	}
-	return lost
+	return &s.fanouts[mt.index]
 }
 
-// deliver enqueues the messages that have their room, and feeds in the rest as
-// room frees.
+// asCaller describes p's caller to the channels, which let a handler lend its slot
+// while it waits for room, and refuse it a wait that would deadlock.
+func (p *publication) asCaller() memq.Caller[*dispatch.Job] {
+	caller := memq.Caller[*dispatch.Job]{NoWait: p.noWait}
+	if p.handler != nil {
+		caller.Handler = p.handler.Seat()
+		if from, ok := p.handler.Origin.(*memoryRoute); ok {
+			caller.Own = from.channel
+		}
+	}
+	return caller
+}
+
+// deliver queues a publication's copies. It drops those for which no room comes.
 func (s *memorySource) deliver(ctx context.Context, p *publication, room reservation) error {
-	s.enqueue(p.msgs[:room.covers], p.types[:room.covers], room.needs)
-	for i := room.covers; i < len(p.msgs); i++ {
-		w := waiter{needs: p.types[i].room, msg: &p.msgs[i], caller: p.caller, committed: true}
-		if err := s.reserve(ctx, w, false); err != nil {
-			s.drops.reportAll(p.msgs[i:], p.types[i:], DroppedFull, err)
-			if errors.Is(err, ErrFull) {
-				err = errors.New(err.Error()) // ErrFull would promise that nothing was published
+	queued, err := s.Deliver(ctx, p.batch, room, p.asCaller())
+	if err == nil {
+		return nil
+	}
+	s.drop(p.Slice(queued, len(p.Msgs)).Copies(), DroppedFull, err)
+	if errors.Is(err, ErrFull) {
+		err = errors.New(err.Error()) // ErrFull would promise that nothing was published
+	}
+	return fmt.Errorf("%w; the batch is stored for any at-least-once consumer, but only its first %d messages reached the at-most-once ones", err, queued)
+}
+
+// channelSource gives the engine a channel's jobs.
+type channelSource struct{ *channel }
+
+func (c *channelSource) Take() (sched.Task, bool) {
+	if j, more := c.channel.Take(); j != nil {
+		return j, more
+	}
+	return nil, false
+}
+
+// memoryRoute is the origin of at-most-once jobs.
+type memoryRoute struct {
+	*route
+	source  *memorySource
+	channel *channel
+}
+
+// Done drops a message whose dispatch did not succeed, and frees its key.
+func (r *memoryRoute) Done(j *dispatch.Job, result dispatch.Result) {
+	switch result.Verdict {
+	case dispatch.Succeeded:
+	case dispatch.Interrupted:
+		r.source.drop([]*dispatch.Job{j}, DroppedAtShutdown, result.Err)
+	default:
+		r.source.log.Error("msgflux: dropped a message whose handler failed", result.LogArgs(j)...)
+		r.source.drop([]*dispatch.Job{j}, DroppedFailed, result.Err)
+	}
+	r.channel.Done(j.Msg)
+}
+
+func (s *memorySource) reportLosses(losses []memq.Loss[*dispatch.Job]) {
+	for _, l := range losses {
+		s.drop([]*dispatch.Job{l.Item}, dropReasons[l.Reason], nil)
+	}
+}
+
+// drop counts and logs lost copies, and then tells their drop handlers.
+func (s *memorySource) drop(jobs []*dispatch.Job, reason DropReason, cause error) {
+	for _, j := range jobs {
+		j.Route.Telemetry.Dropped(string(reason))
+		switch reason {
+		case DroppedFull:
+			s.fullLog.Do(func() { s.log.Warn("msgflux: a full channel is dropping messages", j.LogArgs()...) })
+		case DroppedUnproven:
+			s.unprovenLog.Do(func() {
+				s.log.Warn("msgflux: dropping messages whose publishes may have been committed", j.LogArgs()...)
+			})
+		case DroppedAtShutdown:
+			if s.atShutdown.Add(1); cause == errTxOpen { //nolint:errorlint // Unwrapping could run a handler's code.
+				s.uncommitted.Add(1)
 			}
-			return fmt.Errorf("%w; the batch is stored for any at-least-once consumer, but only its first %d messages reached the at-most-once ones", err, i)
 		}
-		s.enqueue(p.msgs[i:i+1], p.types[i:i+1], w.needs)
-	}
-	return nil
-}
-
-func (c *channel) take() (*job, bool) {
-	c.source.mu.Lock()
-	defer c.source.mu.Unlock()
-	j := c.queue.pop()
-	if j != nil {
-		c.bytes -= len(j.msg.Payload)
-		c.admitWaiters()
-	}
-	return j, c.queue.ready()
-}
-
-func (c *channel) waiting() bool {
-	c.source.mu.Lock()
-	defer c.source.mu.Unlock()
-	return c.queue.ready()
-}
-
-func (c *channel) finish(j *job, r result) {
-	switch {
-	case r.verdict == interrupted:
-		c.source.drops.report(loss{job: j, reason: DroppedAtShutdown, result: r})
-	case r.verdict != succeeded:
-		c.source.drops.report(loss{job: j, reason: DroppedFailed, result: r})
-	}
-	if c.consumer.order() != store.Unordered {
-		c.source.mu.Lock()
-		defer c.source.mu.Unlock()
-		c.queue.done(j)
-	}
-}
-
-func (c *channel) depth() int {
-	c.source.mu.Lock()
-	defer c.source.mu.Unlock()
-	return c.queue.size()
-}
-
-// close refuses all further messages, and returns those that were left.
-func (s *memorySource) close() (lost []loss) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.closed = true
-	s.refuseWaiters()
-	for _, c := range s.channels {
-		for c.queue.size() > 0 {
-			lost = append(lost, loss{job: c.queue.evictOldest(), reason: DroppedAtShutdown})
+		if s.observer != nil {
+			s.observer.Dropped(j.Route.Consumer, *j.Msg, string(reason), cause)
 		}
 	}
-	return lost
+	for _, j := range jobs {
+		onDrop := j.Origin.(*memoryRoute).onDrop
+		if onDrop == nil {
+			continue
+		}
+		if err := usercode.Isolate(context.Background(), func(ctx context.Context) error {
+			payload, err := codec.Unpack(j.Msg.Payload, j.Msg.Encoding)
+			onDrop(ctx, Drop{Delivery: deliveryOf(j), Reason: reason, Err: cause, Payload: slices.Clone(payload)})
+			return err
+		}); err != nil {
+			s.log.Error("msgflux: the drop handler failed", j.LogArgs("error", err)...)
+		}
+	}
 }

@@ -5,7 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"time"
 
+	"github.com/msgflux-go/msgflux/internal/dispatch"
+	"github.com/msgflux-go/msgflux/internal/txwatch"
 	"github.com/msgflux-go/msgflux/store"
 )
 
@@ -22,24 +25,24 @@ import (
 // done, and otherwise the dispatch has failed, with no in-process retry. Only
 // [Permanent] still counts, and makes that failure a dead letter.
 func CompleteInTx(ctx context.Context, tx store.Tx) error {
-	j := jobFromContext(ctx)
-	switch {
-	case j == nil:
+	job := dispatch.FromContext(ctx)
+	if job == nil {
 		return errors.New("msgflux: CompleteInTx needs the context of a handler")
-	case j.lease == nil:
-		return fmt.Errorf("msgflux: CompleteInTx is for at-least-once consumers, and %q is at-most-once", j.route.consumer.name)
 	}
-	writer, err := bind(j.route.consumer.feed.transactions, tx, "CompleteInTx")
+	j, durable := job.Origin.(*durableJob)
+	if !durable {
+		return fmt.Errorf("msgflux: CompleteInTx is for at-least-once consumers, and %q is at-most-once", job.Route.Consumer)
+	}
+	writer, err := bind(j.consumer.source.caps.Transactions, tx, "CompleteInTx")
 	if err != nil {
 		return err
 	}
 
-	j.lease.inTx.Store(true)
-	if !j.calling.Load() || j.leaseLost() {
+	j.lease.InTx.Store(true)
+	if !job.Seat().Calling.Load() || j.lease.Lost(time.Now()) {
 		return ErrLeaseLost
 	}
-	counts := store.Counts{Attempts: int(j.attempts.Load()), Failures: j.lease.counts.Failures}
-	switch current, err := writer.Complete(ctx, store.CompleteRequest{Lease: j.lease.Lease, Counts: counts}); {
+	switch current, err := writer.Complete(ctx, store.CompleteRequest{Lease: j.lease.Lease, Counts: j.counts()}); {
 	case err != nil:
 		return fmt.Errorf("msgflux: CompleteInTx: %w", err)
 	case !current:
@@ -65,29 +68,50 @@ func bind(capability store.Transactions, tx store.Tx, feature string) (store.TxW
 // sendInTx writes through the caller's transaction, and leaves what must follow
 // the commit to the watcher.
 func (pub *publisher) sendInTx(ctx context.Context, p *publication) error {
-	writer, err := bind(pub.encoder.registry.caps.Transactions, p.tx, "InTx")
+	writer, err := bind(pub.caps.Transactions, p.tx, "InTx")
 	if err != nil {
 		return err
 	}
 	if _, err := pub.route(ctx, p); err != nil {
 		return err
 	}
-	if err := pub.memory.promise(p, p.noWait); err != nil {
+	if err := pub.memory.Promise(p.batch, p.noWait); err != nil {
 		return err
 	}
 
-	res, receipt, err := writer.Insert(ctx, store.InsertRequest{Messages: p.msgs, KeepReceipt: p.hasMemoryCopies()})
+	res, receipt, err := writer.Insert(ctx, store.InsertRequest{Messages: p.Msgs, KeepReceipt: p.hasMemoryCopies()})
 	if err != nil {
 		err = fmt.Errorf("msgflux: store the message in the transaction: %w", err)
 	} else if err = pub.accepted(p, res.Placements); err == nil && pub.doubts.resolve(p, res.Placements[0]) {
 		if res.Placements[0].Status != store.Duplicate {
-			pub.transactions.watch(receipt, res.Waiting, p)
+			pub.watch(p, receipt, res.Waiting)
 			return nil
 		}
 		// An earlier try was committed, so its copies do not wait for this transaction.
-		pub.tellObserver(p)
-		pub.memory.enqueue(p.msgs, p.types, nil)
+		pub.tellObserver(p.Msgs)
+		pub.memory.Put(p.batch)
 	}
-	pub.memory.unpromise(p)
+	pub.memory.Unpromise(p.batch)
 	return err
+}
+
+// watch has p's durable consumers woken, and its at-most-once copies queued, once its
+// transaction has committed.
+func (pub *publisher) watch(p *publication, receipt store.Receipt, waiting []string) {
+	watched := &txwatch.Publish{Receipt: receipt, Waiting: waiting, Keyed: p.Keyed()}
+	if p.hasMemoryCopies() || pub.observer != nil {
+		watched.Decided = func(fate store.Fate) {
+			switch {
+			case fate == store.Committed:
+				pub.tellObserver(p.Msgs)
+				pub.memory.Put(p.batch)
+			case fate == store.Undecided:
+				pub.memory.drop(p.Copies(), DroppedAtShutdown, errTxOpen)
+			case time.Since(p.began) > store.ReceiptLife:
+				pub.memory.drop(p.Copies(), DroppedUnproven, nil)
+			}
+			pub.memory.Unpromise(p.batch)
+		}
+	}
+	pub.transactions.Watch(watched)
 }

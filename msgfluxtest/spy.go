@@ -57,7 +57,7 @@ func refOf(l store.Lease) store.DeliveryRef {
 
 func (s *spy) Capabilities() store.Capabilities {
 	caps := s.caps
-	caps.Leaser = nil // so that every lease comes from Claim
+	caps.Leaser = s
 	caps.Scheduler = spyScheduler{s.caps.Scheduler, s}
 	caps.Transactions = repeatingTransactions{s.caps.Transactions, &s.repeats}
 	return caps
@@ -103,6 +103,19 @@ func (s *spy) Claim(ctx context.Context, req store.ClaimRequest) (store.ClaimRes
 		s.leased[d.Lease] = d.Message
 		delete(s.failed, refOf(d.Lease))
 		s.activity++
+	}
+	return res, err
+}
+
+func (s *spy) InsertLeased(ctx context.Context, req store.LeasedInsertRequest) (store.LeasedInsertResult, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	res, err := s.caps.Leaser.InsertLeased(ctx, req)
+	for _, offer := range res.Leased {
+		for _, i := range offer.Messages {
+			s.leased[store.Lease{Consumer: offer.Consumer, Seq: res.Placements[i].Seq, Token: req.Token}] = req.Messages[i]
+			s.activity++
+		}
 	}
 	return res, err
 }

@@ -11,6 +11,7 @@ type Observer interface {
 	Attach(busy func() bool)
 	// Published is called when a message has been accepted, before any
 	// at-most-once consumer gets it. In a transaction, that is after the commit.
+	// It must not call the bus, which may hold the lock of its channels.
 	Published(msg store.Message)
 	// Dropped is called when an at-most-once copy is lost.
 	Dropped(consumer string, msg store.Message, reason string, err error)
