@@ -85,8 +85,8 @@ const boundBacklogSQL = `
 // to its proper place in the line. A negative id marks it, because adding a column
 // would have to wait for a moment when no application has a transaction open.
 //
-// The consumer and the state are tested as expressions, so that only the primary key
-// can serve the search.
+// The consumer, the state and the message's key are tested as expressions, so that only
+// the indexes on message numbers can serve the searches.
 const lineUpBacklogSQL = `
 	WITH page AS MATERIALIZED (
 		SELECT min(seq) & -64 AS low, max(seq) | 63 AS high, count(*) = 64 AS more FROM (
@@ -106,7 +106,7 @@ const lineUpBacklogSQL = `
 		) d, LATERAL (
 			SELECT bit_or(1::bigint << (m.seq & 63)::int) AS mask, array_agg(m.seq) AS seqs, array_agg(m.key) AS keys
 			FROM {schema}.messages m
-			WHERE m.seq BETWEEN d.seq AND d.seq | 63 AND (d.mask >> (m.seq & 63)::int) & 1 = 1 AND length(m.key) > 0
+			WHERE m.seq BETWEEN d.seq AND d.seq | 63 AND (d.mask >> (m.seq & 63)::int) & 1 = 1 AND coalesce(m.key, '') <> ''
 		) keyed
 		WHERE keyed.mask IS NOT NULL
 	), emptied AS (

@@ -1,6 +1,7 @@
 package pgstore
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -181,12 +182,18 @@ func (s *Store) walk(ctx context.Context, age int64, limit int) (removed int, mo
 	var old int
 	var last int64
 	started := time.Now()
-	if removed, err = s.remove(ctx, walkSQL, params{"age": age, "limit": limit}, &old, &last); err != nil {
-		return 0, false, err
+	removed, err = s.remove(ctx, walkSQL, params{"age": age, "limit": limit}, &old, &last)
+	if err != nil {
+		// Under a very old snapshot a page can run out of time. The walk must then
+		// stay where it is and rest, or every purge would spend its time on that page.
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), 100*time.Millisecond)
+		defer cancel()
+		removed, old, last = 0, limit, 0
 	}
 	t := s.begin(relaxed)
 	into(t.add(moveWalkSQL, params{"last": last, "full": old == limit, "removed": removed > 0, "took": micros(time.Since(started))}), &more)
-	err = t.commit(ctx, s.pool, "purge")
+	err = cmp.Or(err, t.commit(ctx, s.pool, "purge"))
 	return removed, more, err
 }
 
