@@ -19,5 +19,9 @@ jobs:
       - uses: actions/checkout@v4
         with:
           fetch-depth: 0 # integration/rolling builds the last release
+      - uses: mamba-org/setup-micromamba@v2 # .ci/run takes further PostgreSQL versions from conda-forge
+        with:
+          micromamba-binary-path: /usr/local/bin/micromamba
+          init-shell: none
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
       - run: bash .ci/run

@@ -13,7 +13,7 @@ import (
 
 // unmeasured names the statements whose cost is not checked, and says why.
 var unmeasured = map[string]string{
-	"consumersSQL":   "an operator asks it to count all unfinished deliveries",
+	"consumersSQL":   "its work is to count all unfinished deliveries, for an operator or a gauge",
 	"deadGroupsSQL":  "an operator asks it to count all dead letters",
 	"discardRunsSQL": "it looks through all unfinished deliveries when an operator unsubscribes a consumer",
 	"runsLeftSQL":    "it goes with discardRunsSQL",
