@@ -238,7 +238,8 @@ func (p *parts) drain(ctx context.Context) error {
 func (p *parts) seeCommits(ctx context.Context) error {
 	if watcher := p.publisher.transactions; watcher != nil {
 		if err := loop.Within(ctx, loop.StoreTimeout, watcher.Look); err != nil && watcher.Awaited() {
-			return fmt.Errorf("at-most-once messages were dropped whose transactions may have committed: %w", err)
+			// It is not wrapped, or the store's timeout would pass for Shutdown's own deadline.
+			return fmt.Errorf("at-most-once messages were dropped whose transactions may have committed: %s", err.Error())
 		}
 	}
 	return nil

@@ -118,7 +118,8 @@ func (c *client) publishWithID() {
 		if n.expect(err); err == nil && promised() {
 			w.ledger.Confirm(msg.ID)
 		}
-		if w.eagerPurge {
+		// With no durable consumer known, an id only names the message.
+		if w.eagerPurge || err == nil && !promised() {
 			return
 		}
 		time.Sleep(pick(c.dice, 0, 200*time.Millisecond))
