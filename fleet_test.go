@@ -20,9 +20,10 @@ func (s fleetless) Capabilities() store.Capabilities {
 	return caps
 }
 
-func (r *rig) holds(id string) bool {
+// holdsA reports whether the store has the message with the id "a".
+func (r *rig) holdsA() bool {
 	r.t.Helper()
-	found, err := r.admin().Find(r.t.Context(), store.FindRequest{ID: id, Limit: 1})
+	found, err := r.admin().Find(r.t.Context(), store.FindRequest{ID: "a", Limit: 1})
 	ok(r.t, err)
 	return len(found) > 0
 }
@@ -46,13 +47,13 @@ func TestNoProcessPurgesWhatAConsumerKeeps(t *testing.T) {
 			other.start()
 			publisher.send(ping{}, msgflux.WithID("a"))
 			pass(2 * day)
-			equal(t, "kept", keeper.holds("a"), true)
+			equal(t, "kept", keeper.holdsA(), true)
 			equal(t, "warned", other.log.count("not purging") == 1, name == "without Fleet")
 
 			ok(t, keeper.stopWithin(time.Second))
 			keeper = keep(t, keeper.store, day)
 			pass(2 * time.Hour)
-			equal(t, "kept once the service has shortened its retention", keeper.holds("a"), false)
+			equal(t, "kept once the service has shortened its retention", keeper.holdsA(), false)
 		})
 	}
 	bubble(t, "not even one that asks to", func(t *testing.T) {
@@ -61,9 +62,9 @@ func TestNoProcessPurgesWhatAConsumerKeeps(t *testing.T) {
 		pass(time.Second)
 		ok(t, keeper.stopWithin(time.Second))
 		pass(2 * day)
-		equal(t, "kept while its consumer is down", keeper.holds("a"), true)
+		equal(t, "kept while its consumer is down", keeper.holdsA(), true)
 		pass(2 * day)
-		equal(t, "kept past its time", keeper.holds("a"), false)
+		equal(t, "kept past its time", keeper.holdsA(), false)
 	})
 }
 

@@ -199,7 +199,7 @@ func (p *parts) stop(graceful context.Context, stopGauges func() error) error {
 	unwritten := 0
 	if p.stored != nil {
 		unwritten = p.stored.stop(writes)
-		reports.Go(p.stored.doubts.close)
+		loop.Await(writes, p.stored.doubts.close)
 	}
 	loop.Await(writes, reports.Wait)
 	loop.Await(writes, func() { _ = stopGauges() })

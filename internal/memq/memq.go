@@ -169,11 +169,11 @@ func (s *Set[T]) putAndUnlock(b Batch[T], reserved []need[T]) {
 	for i, f := range b.To {
 		for _, t := range f.targets {
 			c, msg := t.channel, &b.Msgs[i]
-			signalled := c.queue.ready()
+			signalled := c.queue.Ready()
 			if gone, why := c.put(entry[T]{msg, t.newItem(msg)}); gone.msg != nil {
 				lost = append(lost, Loss[T]{gone.item, why})
 			}
-			if !signalled && c.queue.ready() {
+			if !signalled && c.queue.Ready() {
 				filled = append(filled, c)
 			}
 		}
@@ -199,17 +199,17 @@ func (c *Channel[T]) put(e entry[T]) (gone entry[T], why Reason) {
 	if c.set.closed {
 		return e, Closed
 	}
-	if c.queue.size() >= c.cfg.Capacity {
+	if c.queue.Size() >= c.cfg.Capacity {
 		switch c.cfg.Mode {
 		case DropOldest:
-			gone = c.queue.evictOldest()
+			gone = c.queue.EvictOldest()
 		case DropNewest:
-			gone = c.queue.evictNewest()
+			gone = c.queue.EvictNewest()
 		case DropWrite:
 			return e, Full
 		}
 	}
-	if replaced := c.queue.push(e); replaced.msg != nil {
+	if replaced := c.queue.Push(e); replaced.msg != nil {
 		gone, why = replaced, Replaced
 	}
 	c.bytes += len(e.msg.Payload)
@@ -223,19 +223,19 @@ func (c *Channel[T]) put(e entry[T]) (gone entry[T], why Reason) {
 func (c *Channel[T]) Take() (item T, more bool) {
 	c.set.mu.Lock()
 	defer c.set.mu.Unlock()
-	e := c.queue.pop()
+	e := c.queue.Pop()
 	if e.msg != nil {
 		c.bytes -= len(e.msg.Payload)
 		c.admitWaiters()
 	}
-	return e.item, c.queue.ready()
+	return e.item, c.queue.Ready()
 }
 
 // Ready reports whether Take would return a copy.
 func (c *Channel[T]) Ready() bool {
 	c.set.mu.Lock()
 	defer c.set.mu.Unlock()
-	return c.queue.ready()
+	return c.queue.Ready()
 }
 
 // Done frees the key of a message that was taken. It does not call Signal.
@@ -243,7 +243,7 @@ func (c *Channel[T]) Done(msg *store.Message) {
 	if c.cfg.Order != store.Unordered {
 		c.set.mu.Lock()
 		defer c.set.mu.Unlock()
-		c.queue.done(msg)
+		c.queue.Done(msg)
 	}
 }
 
@@ -251,7 +251,7 @@ func (c *Channel[T]) Done(msg *store.Message) {
 func (c *Channel[T]) Len() int {
 	c.set.mu.Lock()
 	defer c.set.mu.Unlock()
-	return c.queue.size()
+	return c.queue.Size()
 }
 
 // Close refuses all waiters and all further copies. It returns those that were left,
@@ -262,8 +262,8 @@ func (s *Set[T]) Close() (left []T) {
 	s.closed = true
 	s.refuseWaiters()
 	for _, c := range s.channels {
-		for c.queue.size() > 0 {
-			left = append(left, c.queue.evictOldest().item)
+		for c.queue.Size() > 0 {
+			left = append(left, c.queue.EvictOldest().item)
 		}
 	}
 	return left

@@ -188,13 +188,13 @@ func (s *Set[T]) await(ctx context.Context, w *waiter[T]) error {
 func (w *waiter[T]) blocker() *Channel[T] {
 	for _, n := range w.needs {
 		c := n.channel
-		if w.msg != nil && c.queue.replaces(w.msg) {
+		if w.msg != nil && c.queue.Replaces(w.msg) {
 			continue
 		}
 		room := c.room()
 		if w.moves >= maxMoves && c != w.on {
 			room++
-		} else if c.waiters.Len() > 0 && w.element == nil && c.queue.ready() {
+		} else if c.waiters.Len() > 0 && w.element == nil && c.queue.Ready() {
 			return c // others were first
 		}
 		if room < n.places {
@@ -204,7 +204,7 @@ func (w *waiter[T]) blocker() *Channel[T] {
 	return nil
 }
 
-func (c *Channel[T]) room() int { return c.cfg.Capacity - c.queue.size() - c.reserved }
+func (c *Channel[T]) room() int { return c.cfg.Capacity - c.queue.Size() - c.reserved }
 
 func (w *waiter[T]) grant() {
 	for _, n := range w.needs {
@@ -265,7 +265,7 @@ func (c *Channel[T]) admitWaiters() {
 		w := e.Value.(*waiter[T])
 		e = e.Next()
 		blocker := w.blocker()
-		if blocker == c && (c.room() <= 0 || c.queue.ready()) {
+		if blocker == c && (c.room() <= 0 || c.queue.Ready()) {
 			return
 		} else if blocker == c {
 			continue
@@ -328,9 +328,9 @@ func (s *Set[T]) Promise(b Batch[T], noWait bool) error {
 }
 
 func (c *Channel[T]) checkPromises(noWait bool) error {
-	if over := c.queue.size() + c.promised - c.cfg.Capacity; over > maxOverflow || over > 0 && c.bytes > maxOverflowBytes {
+	if over := c.queue.Size() + c.promised - c.cfg.Capacity; over > maxOverflow || over > 0 && c.bytes > maxOverflowBytes {
 		return c.errFull(fmt.Sprintf(", and transactions have added the most they may (%d messages or %d MiB)", maxOverflow, maxOverflowBytes>>20))
-	} else if noWait && c.cfg.Mode == Wait && c.queue.size() >= c.cfg.Capacity {
+	} else if noWait && c.cfg.Mode == Wait && c.queue.Size() >= c.cfg.Capacity {
 		return c.errFull("")
 	}
 	return nil

@@ -16,30 +16,30 @@ type entry[T any] struct {
 
 // storage holds a channel's entries: first in, first out, or by key.
 type storage[T any] interface {
-	size() int
-	// push adds an entry, and returns the one that it replaces, if any.
-	push(entry[T]) (replaced entry[T])
-	// replaces reports whether push would replace an entry.
-	replaces(*store.Message) bool
-	// ready reports whether pop would return an entry.
-	ready() bool
-	pop() entry[T]
-	// done is called for a popped entry when it has been handled.
-	done(*store.Message)
-	evictOldest() entry[T]
-	evictNewest() entry[T]
+	Size() int
+	// Push adds an entry, and returns the one that it replaces, if any.
+	Push(entry[T]) (replaced entry[T])
+	// Replaces reports whether Push would replace an entry.
+	Replaces(*store.Message) bool
+	// Ready reports whether Pop would return an entry.
+	Ready() bool
+	Pop() entry[T]
+	// Done is called for a popped entry when it has been handled.
+	Done(*store.Message)
+	EvictOldest() entry[T]
+	EvictNewest() entry[T]
 }
 
 type fifoQueue[T any] struct{ entries deque.Deque[entry[T]] }
 
-func (q *fifoQueue[T]) size() int                    { return q.entries.Len() }
-func (q *fifoQueue[T]) push(e entry[T]) entry[T]     { q.entries.PushBack(e); return entry[T]{} }
-func (q *fifoQueue[T]) replaces(*store.Message) bool { return false }
-func (q *fifoQueue[T]) ready() bool                  { return q.entries.Len() > 0 }
-func (q *fifoQueue[T]) pop() entry[T]                { return q.entries.PopFront() }
-func (q *fifoQueue[T]) done(*store.Message)          {}
-func (q *fifoQueue[T]) evictOldest() entry[T]        { return q.entries.PopFront() }
-func (q *fifoQueue[T]) evictNewest() entry[T]        { return q.entries.PopBack() }
+func (q *fifoQueue[T]) Size() int                    { return q.entries.Len() }
+func (q *fifoQueue[T]) Push(e entry[T]) entry[T]     { q.entries.PushBack(e); return entry[T]{} }
+func (q *fifoQueue[T]) Replaces(*store.Message) bool { return false }
+func (q *fifoQueue[T]) Ready() bool                  { return q.entries.Len() > 0 }
+func (q *fifoQueue[T]) Pop() entry[T]                { return q.entries.PopFront() }
+func (q *fifoQueue[T]) Done(*store.Message)          {}
+func (q *fifoQueue[T]) EvictOldest() entry[T]        { return q.entries.PopFront() }
+func (q *fifoQueue[T]) EvictNewest() entry[T]        { return q.entries.PopBack() }
 
 // keyedQueue is the storage of an Ordered or LatestOnly channel. Each key has a
 // line, which gives out one entry at a time and is forgotten when it is empty.
@@ -67,8 +67,8 @@ func newKeyedQueue[T any](latestOnly bool) *keyedQueue[T] {
 	return &keyedQueue[T]{latestOnly: latestOnly, lines: map[string]*line[T]{}}
 }
 
-func (q *keyedQueue[T]) size() int   { return q.arrivals.Len() }
-func (q *keyedQueue[T]) ready() bool { return q.free.Len() > 0 }
+func (q *keyedQueue[T]) Size() int   { return q.arrivals.Len() }
+func (q *keyedQueue[T]) Ready() bool { return q.free.Len() > 0 }
 
 // outdated returns the place in its line of the entry that msg replaces, or -1.
 func (q *keyedQueue[T]) outdated(msg *store.Message) int {
@@ -79,9 +79,9 @@ func (q *keyedQueue[T]) outdated(msg *store.Message) int {
 	return slices.IndexFunc(l.waiting, func(w *queued[T]) bool { return w.entry.msg.Type == msg.Type })
 }
 
-func (q *keyedQueue[T]) replaces(msg *store.Message) bool { return q.outdated(msg) >= 0 }
+func (q *keyedQueue[T]) Replaces(msg *store.Message) bool { return q.outdated(msg) >= 0 }
 
-func (q *keyedQueue[T]) push(e entry[T]) (replaced entry[T]) {
+func (q *keyedQueue[T]) Push(e entry[T]) (replaced entry[T]) {
 	old := q.outdated(e.msg)
 	l := q.lines[e.msg.Key]
 	if l == nil {
@@ -101,8 +101,8 @@ func (q *keyedQueue[T]) push(e entry[T]) (replaced entry[T]) {
 	return entry[T]{}
 }
 
-func (q *keyedQueue[T]) pop() entry[T] {
-	if !q.ready() {
+func (q *keyedQueue[T]) Pop() entry[T] {
+	if !q.Ready() {
 		return entry[T]{}
 	}
 	l := q.free.Front().Value.(*line[T])
@@ -110,18 +110,18 @@ func (q *keyedQueue[T]) pop() entry[T] {
 	return q.remove(l, 0)
 }
 
-func (q *keyedQueue[T]) done(msg *store.Message) {
+func (q *keyedQueue[T]) Done(msg *store.Message) {
 	if l := q.lines[msg.Key]; l != nil {
 		l.running = false
 		q.update(l)
 	}
 }
 
-func (q *keyedQueue[T]) evictOldest() entry[T] {
+func (q *keyedQueue[T]) EvictOldest() entry[T] {
 	return q.remove(q.arrivals.Front().Value.(*queued[T]).line, 0)
 }
 
-func (q *keyedQueue[T]) evictNewest() entry[T] {
+func (q *keyedQueue[T]) EvictNewest() entry[T] {
 	l := q.arrivals.Back().Value.(*queued[T]).line
 	return q.remove(l, len(l.waiting)-1)
 }

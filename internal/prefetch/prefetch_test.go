@@ -51,11 +51,11 @@ func newRig(slots int, names ...string) *rig {
 }
 
 // claim plans a claim and fills it, and describes it.
-func (r *rig) claim(track prefetch.Track) (got []string) {
-	wants, _ := r.Plan(track)
+func (r *rig) claim() (got []string) {
+	wants, _ := r.Plan(prefetch.Together)
 	for _, w := range wants {
 		got = append(got, fmt.Sprint(w.Queue.Name(), w.Limit))
-		w.Queue.Claimed(true, track)
+		w.Queue.Claimed(true, prefetch.Together)
 		w.Queue.Accept(w.Limit, slices.Repeat([]prefetch.Item{item{r}}, w.Limit))
 	}
 	return got
@@ -72,12 +72,12 @@ func (r *rig) start() {
 
 func TestFreeSlotsAreSharedInTurn(t *testing.T) {
 	r := newRig(4, "a", "b", "c")
-	equal(t, "the first claim", r.claim(prefetch.Together), "[a2 b1 c1]")
-	equal(t, "while that is queued", r.claim(prefetch.Together), "[]")
+	equal(t, "the first claim", r.claim(), "[a2 b1 c1]")
+	equal(t, "while that is queued", r.claim(), "[]")
 	for _, want := range []string{"[a1]", "[b1]", "[c1]", "[a1]"} {
 		r.start()
 		r.free++
-		equal(t, "for one free slot", r.claim(prefetch.Together), want)
+		equal(t, "for one free slot", r.claim(), want)
 	}
 }
 
@@ -86,7 +86,7 @@ func TestInsertsAndClaimsHaveOneBudget(t *testing.T) {
 	all := []int{0, 1, 2}
 	offers := r.Offer(make([]store.Message, 3), []prefetch.Want{{Queue: r.queues["a"], Messages: all}})
 	equal(t, "leased on insert", offers[0].Messages, all)
-	equal(t, "left to claim", r.claim(prefetch.Together), "[b1]")
+	equal(t, "left to claim", r.claim(), "[b1]")
 }
 
 func TestTurnoverIsFetchedAheadAndHandedBack(t *testing.T) {
@@ -95,7 +95,7 @@ func TestTurnoverIsFetchedAheadAndHandedBack(t *testing.T) {
 		for range 50 {
 			r.queues["a"].Ran(time.Now(), time.Millisecond)
 		}
-		equal(t, "turnover and free slots", r.claim(prefetch.Together), "[a54]")
+		equal(t, "turnover and free slots", r.claim(), "[a54]")
 		r.free = 0
 		_, wait := r.Plan(prefetch.Together)
 		equal(t, "the next review", wait, "200ms")
@@ -111,5 +111,5 @@ func TestConsumersApartAreClaimedOneByOne(t *testing.T) {
 	r.queues["b"].Claimed(true, prefetch.Apart)
 	wants, _ := r.Plan(prefetch.Apart)
 	equal(t, "apart", fmt.Sprint(len(wants), wants[0].Queue.Name()), "1a")
-	equal(t, "together, while that claim is under way", r.claim(prefetch.Together), "[c6]")
+	equal(t, "together, while that claim is under way", r.claim(), "[c6]")
 }
