@@ -45,7 +45,7 @@ func signUp(bus msgflux.Publisher) http.HandlerFunc {
 		switch {
 		case errors.Is(err, msgflux.ErrFull):
 			w.Header().Set("Retry-After", "1")
-			web.Refuse(w, http.StatusServiceUnavailable, "too many sign-ups at once; this one was not stored")
+			web.Refuse(w, http.StatusServiceUnavailable, "sign-ups cannot be taken just now; this one was not stored")
 		case err != nil:
 			notAccepted(w, err)
 		default:
@@ -120,7 +120,7 @@ func notAccepted(w http.ResponseWriter, err error) {
 	case errors.Is(err, msgflux.ErrInvalid): // the body has been checked, which leaves the key
 		web.Refuse(w, http.StatusBadRequest, badKey)
 	case errors.Is(err, msgflux.ErrDuplicate):
-		web.Refuse(w, http.StatusConflict, "the Idempotency-Key belongs to another kind of request, or to a reminder that has been sent")
+		web.Refuse(w, http.StatusConflict, "the Idempotency-Key belongs to a different request, or to a reminder that has been sent")
 	default: // it may be stored, so only a retry with the same key is sure to make no duplicate
 		unavailable(w, err)
 	}

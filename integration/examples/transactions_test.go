@@ -126,11 +126,12 @@ func refusalsLeaveItUsable(ctx context.Context, t *testing.T, bus *msgflux.Bus, 
 		{bus.Publish(ctx, OrderPlaced{}, msgflux.WithKey("\x00"), inTx), msgflux.ErrInvalid},
 		{bus.Publish(ctx, unheard{}, inTx), msgflux.ErrNoConsumers},
 		{bus.Publish(ctx, OrderBooked{}, id, inTx), msgflux.ErrDuplicate},
+		{bus.Publish(ctx, OrderPlaced{ID: "another"}, id, inTx), msgflux.ErrDuplicate},
 		{scheduleErr, msgflux.ErrDuplicate},
 	} {
 		if !errors.Is(refusal[0], refusal[1]) {
 			t.Errorf("got %v, want %v", refusal[0], refusal[1])
 		}
 	}
-	return bus.Publish(ctx, OrderPlaced{ID: "a repeat"}, id, inTx)
+	return bus.Publish(ctx, OrderPlaced{ID: "refusals"}, id, inTx)
 }
