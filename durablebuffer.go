@@ -32,11 +32,11 @@ type durableBuffer struct {
 // held back any more, and only handlers may wait for room.
 func newDurableBuffer(closing context.Context, r *registry, source *pollingSource, subs *subcache.Cache, h *health, group *loop.Group) *durableBuffer {
 	cfg := r.cfg
-	b := &durableBuffer{store: cfg.store, leaser: r.caps.Leaser, lease: cfg.lease, source: source, subscriptions: subs, health: h, telemetry: r.telemetry}
+	b := &durableBuffer{store: cfg.store, leaser: r.caps.Leaser, lease: cfg.leaseDuration, source: source, subscriptions: subs, health: h, telemetry: r.telemetry}
 	b.Buffer = groupcommit.New(groupcommit.Config{
 		Insert: b.insert, Reinsert: b.reinsert, NewToken: lease.NewToken, Ping: h.ping,
 		Capacity: cfg.maxBuffered, Threshold: cfg.holdThreshold, Interval: cfg.holdInterval,
-		Group: group, Closing: closing, ErrFull: ErrFull, ErrClosed: ErrClosed,
+		Goroutines: group, Closing: closing, ErrFull: ErrFull, ErrClosed: ErrClosed,
 	})
 	return b
 }
@@ -67,7 +67,7 @@ func (b *durableBuffer) insert(ctx context.Context, msgs []store.Message, token 
 		if i := slices.IndexFunc(res.Leased, func(o store.Offer) bool { return o.Consumer == c.name }); i >= 0 {
 			leases = make([]*lease.Lease, len(res.Leased[i].Messages))
 			for k, m := range res.Leased[i].Messages {
-				leases[k] = c.newJob(store.Delivery{Message: msgs[m], Lease: store.Lease{Consumer: c.name, Seq: res.Placements[m].Seq, Token: token}})
+				leases[k] = c.newLease(store.Delivery{Message: msgs[m], Lease: store.Lease{Consumer: c.name, Seq: res.Placements[m].Seq, Token: token}})
 			}
 		}
 		c.accept(leases, len(offer.Messages), sent)

@@ -15,7 +15,6 @@ import (
 	"github.com/msgflux-go/msgflux/internal/codec"
 	"github.com/msgflux-go/msgflux/internal/dispatch"
 	"github.com/msgflux-go/msgflux/internal/lease"
-	"github.com/msgflux-go/msgflux/internal/msgtype"
 	"github.com/msgflux-go/msgflux/internal/text"
 	"github.com/msgflux-go/msgflux/internal/usercode"
 	"github.com/msgflux-go/msgflux/store"
@@ -36,20 +35,21 @@ type publication struct {
 	handler *dispatch.Job // the handler that is publishing, if any
 
 	batch
-	kinds []*messageType // each type once
+	types []*messageType // each type once
 	bytes int
-	// resolved is set by whoever decides the fate of the at-most-once copies. See doubts.
+	// resolved is set by whoever decides whether the at-most-once copies are queued or
+	// dropped, so that this is decided once. See doubts.
 	resolved atomic.Bool
 
 	// Storage for the usual single message.
 	oneMsg  [1]store.Message
 	oneTo   [1]*fanout
-	oneKind [1]*messageType
+	oneType [1]*messageType
 }
 
 func newPublication(cfg publishConfig, handler *dispatch.Job, n int) *publication {
 	p := &publication{publishConfig: cfg, began: time.Now(), handler: handler}
-	p.Msgs, p.To, p.kinds = p.oneMsg[:0], p.oneTo[:0], p.oneKind[:0]
+	p.Msgs, p.To, p.types = p.oneMsg[:0], p.oneTo[:0], p.oneType[:0]
 	if n > 1 {
 		p.Msgs, p.To = make([]store.Message, 0, n), make([]*fanout, 0, n)
 	}
@@ -57,7 +57,7 @@ func newPublication(cfg publishConfig, handler *dispatch.Job, n int) *publicatio
 }
 
 func (p *publication) hasMemoryCopies() bool {
-	return slices.ContainsFunc(p.kinds, func(mt *messageType) bool { return len(mt.memory) > 0 })
+	return slices.ContainsFunc(p.types, func(mt *messageType) bool { return len(mt.memory) > 0 })
 }
 
 // encoder turns values into stored messages.
@@ -94,8 +94,8 @@ func (e *encoder) add(p *publication, value any) (*messageType, error) {
 	}
 
 	p.Msgs = append(p.Msgs, msg)
-	if !slices.Contains(p.kinds, mt) {
-		p.kinds = append(p.kinds, mt)
+	if !slices.Contains(p.types, mt) {
+		p.types = append(p.types, mt)
 	}
 	return mt, p.grow(len(msg.Payload))
 }
@@ -118,19 +118,6 @@ func (e *encoder) fill(msg *store.Message, mt *messageType, value any) error {
 	}
 	if msg.Payload, msg.Encoding, err = codec.Pack(data, e.registry.cfg.compressAbove); err != nil {
 		return fmt.Errorf("msgflux: encode %s: %w", msg.Type, err)
-	}
-	return nil
-}
-
-// decode fills *msg from a payload that was published with the given key. An error
-// means that the route's handler must not be called with it.
-func (rt *route) decode(mt *messageType, payload []byte, key string, msg any) error {
-	if err := mt.codec.Decode(payload, msg); err != nil {
-		return fmt.Errorf("msgflux: the payload does not decode into %v: %w", mt.goType, err)
-	}
-	if key == "" && rt.consumer.order() != store.Unordered && msgtype.Key(msg) != "" {
-		return fmt.Errorf("msgflux: the message was published without the key that the MessageKey method of %v gives it, so it would run out of order; "+
-			"add that method to the publisher's copy of the type, or pass WithKey, and publish the message again", mt.goType)
 	}
 	return nil
 }

@@ -34,11 +34,14 @@ type membership struct {
 
 func newMembership(r *registry, orderChanged func(string, store.Order), o *loop.Outage) *membership {
 	m := &membership{
-		caps: r.caps, process: uuid.NewString(), duration: max(r.cfg.lease, 3*time.Second), serves: r.subscriptions(),
+		caps: r.caps, process: uuid.NewString(), duration: max(r.cfg.leaseDuration, 3*time.Second),
 		asks: map[string]store.Terms{}, orders: map[string]store.Order{}, orderChanged: orderChanged, log: r.cfg.logger, outage: o,
 	}
 	for _, c := range r.with(AtLeastOnce) {
 		m.asks[c.name], m.orders[c.name] = store.Terms{Order: c.order(), Retention: r.cfg.retention}, c.order()
+		for name := range c.routes {
+			m.serves = append(m.serves, store.Subscription{Consumer: c.name, Type: name})
+		}
 	}
 	return m
 }

@@ -35,10 +35,10 @@ func (b *Bus) Health(ctx context.Context) error {
 	if ctx == nil {
 		return errNilContext
 	}
-	if err := b.admission.check(false); err != nil || b.parts.stored == nil {
+	if err := b.admission.check(false); err != nil || b.parts.cfg.store == nil {
 		return err
 	}
-	if err := loop.Within(ctx, healthTimeout, b.parts.stored.health.check); err != nil {
+	if err := loop.Within(ctx, healthTimeout, b.parts.publisher.health.check); err != nil {
 		return fmt.Errorf("msgflux: the store is not available: %w", err)
 	}
 	return nil
@@ -51,8 +51,8 @@ type health struct {
 	// vital has the activities without which messages do not flow. Each background
 	// loop ends its own outage, by trying again.
 	vital []*loop.Outage
-	// publishing has no loop behind it, and a service that is not ready gets no
-	// requests to publish for. So check ends its outage, with a probe.
+	// No loop tries a publish again, and a service that reports itself unready may get
+	// no request that would. So check ends this outage, by an insert that stores nothing.
 	publishing *loop.Outage
 
 	mu        sync.Mutex
@@ -61,12 +61,12 @@ type health struct {
 
 func newHealth(st store.Store, log *slog.Logger) *health {
 	h := &health{store: st, log: log}
-	h.publishing = h.watch("publish")
+	h.publishing = h.outage("publish")
 	return h
 }
 
-// watch returns the record of an activity whose failure Health reports.
-func (h *health) watch(activity string) *loop.Outage {
+// outage adds an activity whose failure Health reports, and returns its record.
+func (h *health) outage(activity string) *loop.Outage {
 	o := loop.NewOutage(h.log, activity)
 	h.vital = append(h.vital, o)
 	return o

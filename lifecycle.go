@@ -19,7 +19,7 @@ import (
 )
 
 // This file makes a bus's parts, starts their goroutines and stops them. Apart from
-// the engine's workers, every lasting goroutine belongs to one of three groups here.
+// the engine's workers, every background loop belongs to one of the three groups in parts.
 
 // Past its deadline Shutdown takes at most one more second: first for cancelled
 // handlers to return, then for their leases to be released, then for the loops.
@@ -31,29 +31,18 @@ const (
 
 // parts is a bus that has been assembled.
 type parts struct {
-	cfg       *config
-	admission *admission
-	engine    *engine
-	memory    *memorySource
-	publisher *publisher
-	scheduler *scheduler
-	stored    *storeParts // nil without a store
-}
+	cfg        *config
+	admission  *admission
+	engine     *engine
+	memory     *memorySource
+	publisher  *publisher // it holds the parts that lie between a publish and the store
+	stopGauges func() error
 
-// storeParts is the parts that talk to the store.
-type storeParts struct {
-	caps          store.Capabilities
-	health        *health
-	subscriptions *subcache.Cache
-	buffer        *durableBuffer
-	doubts        *doubts
-	source        *pollingSource
-	membership    *membership
-	purger        *purger
-	tickers       []*ticker
-	// These are nil if the store lacks the capability.
-	promoter     *promoter
-	transactions *txwatch.Watcher
+	// The rest are nil without a store.
+	polling    *pollingSource
+	membership *membership
+	purger     *purger
+	periodics  []*periodicRunner
 
 	intake   *loop.Group // brings new work in; cancelled when Shutdown begins
 	claims   *loop.Group // cancelled with intake, but sees its last claims through
@@ -67,43 +56,46 @@ func assemble(r *registry, periodics []periodic, a *admission) *parts {
 	p := &parts{cfg: cfg, admission: a, engine: newEngine(cfg, len(r.consumers))}
 	p.memory = newMemorySource(r, p.engine, observer)
 	pub := &publisher{caps: r.caps, encoder: &encoder{registry: r}, memory: p.memory, mixed: r.telemetry.Sender("send", ""), observer: observer}
-	p.publisher, p.scheduler = pub, &scheduler{publisher: pub}
+	p.publisher = pub
 	if cfg.store == nil {
 		return p
 	}
 
 	h := newHealth(cfg.store, cfg.logger)
-	s := &storeParts{caps: r.caps, health: h, intake: loop.NewGroup(), claims: loop.NewGroup(), services: loop.NewGroup()}
-	// Only a type with at-most-once consumers is published on the cache's word alone.
+	p.intake, p.claims, p.services = loop.NewGroup(), loop.NewGroup(), loop.NewGroup()
+	p.polling = newPollingSource(r, p.engine, h)
+	p.membership = newMembership(r, p.polling.setOrder, h.outage("record its consumers"))
+	p.purger = &purger{cfg: cfg, storeKeepsRetention: r.caps.Fleet != nil, own: p.membership.asks, outage: loop.NewOutage(cfg.logger, "purge")}
+
+	// In an outage, a type with at-most-once consumers is published by the cache's last
+	// list. So a bus that has such consumers keeps that list fresh while it is idle.
 	refresh := loop.Forever
 	if len(r.with(AtMostOnce)) > 0 {
 		refresh = max(cfg.pollInterval, time.Second)
 	}
-	s.subscriptions = subcache.New(cfg.store, refresh, cfg.logger)
-	s.source = newPollingSource(r, p.engine, h)
-	s.buffer = newDurableBuffer(s.intake.Context(), r, s.source, s.subscriptions, h, s.services)
-	s.doubts = &doubts{memory: p.memory, arrived: loop.NewSignal(), byID: map[string][]*doubt{}}
-	s.membership = newMembership(r, s.source.setOrder, h.watch("record its consumers"))
-	s.purger = &purger{cfg: cfg, guarded: r.caps.Fleet != nil, own: s.membership.asks, outage: loop.NewOutage(cfg.logger, "purge")}
-	wake := s.source.wakeups.Wake
+	pub.health, pub.subscriptions = h, subcache.New(cfg.store, refresh, cfg.logger)
+	pub.buffer = newDurableBuffer(p.intake.Context(), r, p.polling, pub.subscriptions, h, p.services)
+	pub.doubts = &doubts{memory: p.memory, arrived: loop.NewSignal(), byID: map[string][]*doubt{}}
+	wake := p.polling.wakeups.Wake
 	if r.caps.Scheduler != nil {
-		s.promoter = &promoter{store: r.caps.Scheduler, interval: cfg.promotionInterval, wake: wake, outage: h.watch("promote"), sooner: loop.NewSignal()}
+		pub.promoter = &promoter{store: r.caps.Scheduler, interval: cfg.promotionInterval, wake: wake, outage: h.outage("promote"), sooner: loop.NewSignal()}
 	}
 	if r.caps.Transactions != nil {
-		s.transactions = txwatch.New(r.caps.Transactions, wake, h.watch("watch transactions"))
+		pub.transactions = txwatch.New(r.caps.Transactions, wake, h.outage("watch transactions"))
 	}
 	for _, def := range periodics {
-		s.tickers = append(s.tickers, &ticker{
-			periodic: def, store: r.caps.Periodic, publisher: pub, admission: a, wake: wake, log: cfg.logger, outage: h.watch("publish " + def.name),
+		p.periodics = append(p.periodics, &periodicRunner{
+			periodic: def, store: r.caps.Periodic, publisher: pub, admission: a, wake: wake, log: cfg.logger, outage: h.outage("publish " + def.name),
 		})
 	}
-	pub.subscriptions, pub.buffer, pub.doubts, pub.health, pub.transactions = s.subscriptions, s.buffer, s.doubts, h, s.transactions
-	p.stored, p.scheduler.promoter = s, s.promoter
 	return p
 }
 
 // prepare records in the store what this process serves and defines.
-func (s *storeParts) prepare(ctx context.Context) (err error) {
+func (p *parts) prepare(ctx context.Context) (err error) {
+	if p.cfg.store == nil || ctx.Err() != nil {
+		return ctx.Err()
+	}
 	step := func(what string, call func(context.Context) error) {
 		if err == nil {
 			if err = loop.Within(ctx, loop.RepeatFor, call); err != nil {
@@ -112,61 +104,66 @@ func (s *storeParts) prepare(ctx context.Context) (err error) {
 		}
 	}
 	// The terms come first, so that they cover a new consumer's first message.
-	step("record order and retention", s.membership.declare)
-	step("subscribe", func(ctx context.Context) error { return s.subscriptions.Subscribe(ctx, s.membership.serves) })
+	step("record order and retention", p.membership.declare)
+	step("subscribe", func(ctx context.Context) error { return p.publisher.subscriptions.Subscribe(ctx, p.membership.serves) })
+	// Until then, another process's cache may still say that a type has no consumer.
 	knownToAll := time.Now().Add(subcache.TrustAbsence)
-	for _, t := range s.tickers {
+	for _, t := range p.periodics {
 		step("define "+t.name, t.define)
 	}
-	step("announce", s.membership.announce)
-	if err == nil && len(s.source.byName) > 0 {
+	step("announce", p.membership.announce)
+	if err == nil && len(p.polling.byName) > 0 {
 		loop.Sleep(ctx, time.Until(knownToAll))
 	}
 	return cmp.Or(err, ctx.Err())
 }
 
-func (s *storeParts) start() {
-	s.services.Go(s.subscriptions.Run)
-	s.services.Go(s.buffer.Run)
-	s.services.Go(s.doubts.run)
-	s.services.Go(s.source.wakeups.RunSender)
-	s.intake.Go(s.purger.run)
-	if s.promoter != nil {
-		s.intake.Go(s.promoter.run)
-	}
-	if s.transactions != nil {
-		s.services.Go(s.transactions.Run)
-	}
-	for _, t := range s.tickers {
-		s.intake.Go(t.run)
-	}
-	if len(s.source.byName) == 0 {
+// start starts every background loop.
+func (p *parts) start() {
+	if p.cfg.store == nil {
 		return
 	}
-	s.services.Go(s.membership.run)
-	s.services.Go(s.source.leases.RunRenewals)
-	s.services.Go(s.source.leases.RunWriter)
-	s.intake.Go(s.source.wakeups.RunListener)
+	p.services.Go(p.publisher.subscriptions.Run)
+	p.services.Go(p.publisher.buffer.Run)
+	p.services.Go(p.publisher.doubts.run)
+	p.services.Go(p.polling.wakeups.RunSender)
+	p.intake.Go(p.purger.run)
+	if p.publisher.promoter != nil {
+		p.intake.Go(p.publisher.promoter.run)
+	}
+	if p.publisher.transactions != nil {
+		p.services.Go(p.publisher.transactions.Run)
+	}
+	for _, t := range p.periodics {
+		p.intake.Go(t.run)
+	}
+	if len(p.polling.byName) == 0 {
+		return
+	}
+	p.services.Go(p.membership.run)
+	p.services.Go(p.polling.leases.RunRenewals)
+	p.services.Go(p.polling.leases.RunWriter)
+	p.intake.Go(p.polling.wakeups.RunListener)
 	for _, track := range []prefetch.Track{prefetch.Together, prefetch.Apart} {
-		s.claims.Go(func(stopping context.Context) { s.source.run(s.services.Context(), stopping, track) })
+		p.claims.Go(func(stopping context.Context) { p.polling.run(p.services.Context(), stopping, track) })
 	}
 }
 
-// stopIntake is the first step of Shutdown. It refuses outsiders, stops claiming and
-// hands back the durable work that has not started.
+// stopIntake is the first step of Shutdown. It refuses callers that are not handlers,
+// stops claiming and hands back the durable work that has not started.
 func (p *parts) stopIntake() {
-	p.admission.set(admitHandlers)
-	p.memory.RefuseOutsiders()
-	if s := p.stored; s != nil {
-		s.intake.Cancel()
-		s.claims.Cancel()
-		s.source.close()
+	p.admission.set(draining)
+	p.memory.RefuseNonHandlers()
+	if p.cfg.store != nil {
+		p.intake.Cancel()
+		p.claims.Cancel()
+		p.polling.close()
 	}
 }
 
 // stop is the rest of Shutdown. It drains until graceful ends, stops whatever is left,
 // and returns what was left unfinished.
-func (p *parts) stop(graceful context.Context, stopGauges func() error) error {
+func (p *parts) stop(graceful context.Context) error {
 	handlers, endHandlers := loop.Outlast(graceful, handlerExitWait)
 	defer endHandlers()
 	writes, endWrites := loop.Outlast(graceful, lastWritesWait)
@@ -177,7 +174,7 @@ func (p *parts) stop(graceful context.Context, stopGauges func() error) error {
 
 	unfinished := p.drain(graceful)
 
-	p.admission.set(admitNobody)
+	p.admission.set(closed)
 	sleepers, left := p.engine.Stop(ErrClosed), p.memory.Close()
 	reports.Go(func() { p.memory.drop(left, DroppedAtShutdown, nil) })
 	for _, t := range sleepers {
@@ -197,12 +194,12 @@ func (p *parts) stop(graceful context.Context, stopGauges func() error) error {
 	loop.Await(handlers, reports.Wait)
 
 	unwritten := 0
-	if p.stored != nil {
-		unwritten = p.stored.stop(writes)
-		loop.Await(writes, p.stored.doubts.close)
+	if p.cfg.store != nil {
+		unwritten = p.stopLoops(writes)
+		loop.Await(writes, p.publisher.doubts.close)
 	}
 	loop.Await(writes, reports.Wait)
-	loop.Await(writes, func() { _ = stopGauges() })
+	loop.Await(writes, func() { _ = p.stopGauges() })
 
 	dropped := p.memory.atShutdown.Load()
 	if dropped > 0 || len(stuck) > 0 || unwritten > 0 {
@@ -225,7 +222,7 @@ func (p *parts) stop(graceful context.Context, stopGauges func() error) error {
 // drain waits until no publish is under way and no handler has work. Each can
 // cause the other, as can a transaction that has just committed.
 func (p *parts) drain(ctx context.Context) error {
-	for p.admission.awaitEmpty(ctx) && p.engine.AwaitIdle(ctx) {
+	for p.admission.emptied.Until(ctx, p.admission.empty) && p.engine.AwaitIdle(ctx) {
 		err := p.seeCommits(ctx)
 		if p.admission.empty() && p.engine.Idle() {
 			return err
@@ -245,24 +242,24 @@ func (p *parts) seeCommits(ctx context.Context) error {
 	return nil
 }
 
-// stop writes what is left to write, until ctx ends, and ends every loop. It
+// stopLoops writes what is left to write, until ctx ends, and ends every loop. It
 // returns the number of outcomes that did not reach the store.
-func (s *storeParts) stop(ctx context.Context) (unwritten int) {
-	s.claims.Stop(ctx)
-	unwritten = s.source.leases.Flush(ctx)
+func (p *parts) stopLoops(ctx context.Context) (unwritten int) {
+	p.claims.Stop(ctx)
+	unwritten = p.polling.leases.Flush(ctx)
 
 	// The loops end at once when cancelled, so they are waited for even when ctx
 	// has ended.
 	brief, cancel := context.WithTimeout(context.Background(), loopExitWait)
 	defer cancel()
-	s.services.Stop(brief)
-	s.claims.Stop(brief)
-	s.intake.Stop(brief)
+	p.services.Stop(brief)
+	p.claims.Stop(brief)
+	p.intake.Stop(brief)
 
 	ctx, cancel = context.WithTimeout(ctx, time.Second)
 	defer cancel()
-	s.membership.withdraw(ctx)
-	s.source.wakeups.Flush(ctx)
+	p.membership.withdraw(ctx)
+	p.polling.wakeups.Flush(ctx)
 	return unwritten
 }
 
@@ -279,14 +276,14 @@ func (p *parts) loads() (loads []telemetry.Load) {
 }
 
 // status reads the stored gauges. During an outage they are missing, not wrong.
-func (s *storeParts) status(ctx context.Context) []store.ConsumerStatus {
-	if s.caps.Admin == nil {
+func (p *parts) status(ctx context.Context) []store.ConsumerStatus {
+	if p.publisher.caps.Admin == nil {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, healthTimeout)
 	defer cancel()
-	defer context.AfterFunc(s.services.Context(), cancel)()
-	consumers, err := s.caps.Admin.Consumers(ctx)
+	defer context.AfterFunc(p.services.Context(), cancel)()
+	consumers, err := p.publisher.caps.Admin.Consumers(ctx)
 	if err != nil {
 		return nil
 	}

@@ -20,24 +20,14 @@ type Bus struct {
 	registry  *registry
 	periodics []periodic
 	admission admission
-	// Start sets these before it admits any call.
-	parts      *parts
-	stopGauges func() error
+	parts     *parts // set by Start, before it admits any call
 
+	// mu orders Register, Every, Start and the beginning of Shutdown. It is held while
+	// they call the parts and build middleware, but never during a call to the store.
 	mu          sync.Mutex
-	phase       phase
 	cancelStart context.CancelFunc // set while starting
 	stopping    *stopping          // set by the first Shutdown
 }
-
-type phase int
-
-const (
-	configuring phase = iota
-	starting
-	running
-	closed
-)
 
 var (
 	_ Publisher = (*Bus)(nil)
@@ -71,10 +61,10 @@ func (b *Bus) configure(call string, change func() error) error {
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	switch b.phase {
+	switch b.admission.phase() {
 	case configuring:
 		return change()
-	case closed:
+	case draining, closed:
 		return ErrClosed
 	}
 	return fmt.Errorf("msgflux: %s must be called before Start", call)
@@ -97,39 +87,35 @@ func (b *Bus) Start(ctx context.Context) error {
 	}
 
 	p := assemble(b.registry, b.periodics, &b.admission)
-	err := ctx.Err()
-	if err == nil && p.stored != nil {
-		err = p.stored.prepare(ctx)
-	}
+	err := p.prepare(ctx)
 
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.phase == closed {
+	if b.admission.phase() == closed {
 		return ErrClosed
 	}
 	if err == nil {
-		b.stopGauges, err = b.registry.telemetry.Observe(&telemetry.Gauges{Local: p.loads, Store: p.cfg.store, Stored: p.stored.status})
+		p.stopGauges, err = b.registry.telemetry.Observe(&telemetry.Gauges{Local: p.loads, Store: p.cfg.store, Stored: p.status})
 	}
 	if err != nil {
-		b.phase = configuring
+		b.admission.set(configuring)
 		return fmt.Errorf("msgflux: start: %w", err)
 	}
-	b.phase, b.parts = running, p
-	b.admission.set(admitAll)
-	if p.stored != nil {
-		p.stored.start()
-	}
+	b.parts = p
+	b.admission.set(running)
+	p.start()
 	return nil
 }
 
 func (b *Bus) beginStart(cancel context.CancelFunc) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	switch b.phase {
+	switch b.admission.phase() {
 	case configuring:
-		b.phase, b.cancelStart = starting, cancel
+		b.admission.set(starting)
+		b.cancelStart = cancel
 		return nil
-	case closed:
+	case draining, closed:
 		return ErrClosed
 	}
 	return errors.New("msgflux: Start was already called")
@@ -137,7 +123,7 @@ func (b *Bus) beginStart(cancel context.CancelFunc) error {
 
 // stopping is a Shutdown under way, shared by all who call it.
 type stopping struct {
-	expire context.CancelFunc // a caller's deadline has passed
+	expire context.CancelFunc // called when the context of any caller ends
 	done   chan struct{}
 	err    error // what was left unfinished; set before done is closed
 }
@@ -188,13 +174,12 @@ func (b *Bus) beginShutdown() *stopping {
 	}
 	graceful, expire := context.WithCancel(context.Background())
 	s := &stopping{expire: expire, done: make(chan struct{})}
-	was := b.phase
-	b.stopping, b.phase = s, closed
-	if was != running {
+	b.stopping = s
+	if was := b.admission.phase(); was != running {
 		if was == starting {
 			b.cancelStart()
 		}
-		b.admission.set(admitNobody)
+		b.admission.set(closed)
 		close(s.done)
 		return s
 	}
@@ -203,7 +188,7 @@ func (b *Bus) beginShutdown() *stopping {
 	go func() {
 		defer close(s.done)
 		defer expire()
-		s.err = b.parts.stop(graceful, b.stopGauges)
+		s.err = b.parts.stop(graceful)
 	}()
 	return s
 }
@@ -219,7 +204,8 @@ func (b *Bus) enter(ctx context.Context) (handler *dispatch.Job, err error) {
 	case ctx == nil:
 		return nil, errNilContext
 	}
-	if err := b.admission.check(true); err != nil { // so that the parts are there
+	// b.parts may be read only once this check has shown that Start has set it.
+	if err := b.admission.check(true); err != nil {
 		return nil, err
 	}
 	handler = b.parts.engine.handlerBehind(ctx)
@@ -233,37 +219,41 @@ func (b *Bus) enter(ctx context.Context) (handler *dispatch.Job, err error) {
 	return handler, nil
 }
 
-// busy is what msgfluxtest waits on. A transaction that has committed is work, and
-// one that is still open is not.
+// busy tells msgfluxtest whether the bus has work. A publish in a transaction counts
+// only once that has committed.
 func (b *Bus) busy() bool {
 	return b.admission.check(false) == nil && (b.parts.seeCommits(context.Background()) != nil || !b.admission.empty() || !b.parts.engine.Idle())
 }
 
-type admitting int32
+// phase is where a bus is in its life.
+type phase int32
 
 const (
-	admitNobodyYet admitting = iota
-	admitAll
-	admitHandlers // Shutdown is draining
-	admitNobody
+	configuring phase = iota
+	starting
+	running
+	draining // Shutdown has begun, and only handlers are admitted
+	closed
 )
 
-// admission admits calls and counts those under way, so that Shutdown can wait
-// for them.
+// admission holds the bus's phase, and admits calls by it. It counts those under
+// way, so that Shutdown can wait for them.
 type admission struct {
 	state   atomic.Int32
 	inside  atomic.Int64
 	emptied loop.Signal
 }
 
-func (a *admission) set(s admitting) { a.state.Store(int32(s)) }
+func (a *admission) phase() phase { return phase(a.state.Load()) }
+func (a *admission) set(p phase)  { a.state.Store(int32(p)) }
+func (a *admission) empty() bool  { return a.inside.Load() == 0 }
 
 // check reports why a caller would be refused now.
 func (a *admission) check(fromHandler bool) error {
-	switch s := admitting(a.state.Load()); {
-	case s == admitAll, s == admitHandlers && fromHandler:
+	switch p := a.phase(); {
+	case p == running, p == draining && fromHandler:
 		return nil
-	case s == admitNobodyYet:
+	case p < running:
 		return ErrNotStarted
 	}
 	return ErrClosed
@@ -284,11 +274,7 @@ func (a *admission) enter(fromHandler bool) error {
 }
 
 func (a *admission) leave() {
-	if a.inside.Add(-1) == 0 && admitting(a.state.Load()) != admitAll {
+	if a.inside.Add(-1) == 0 && a.phase() != running {
 		a.emptied.Poke()
 	}
 }
-
-func (a *admission) empty() bool { return a.inside.Load() == 0 }
-
-func (a *admission) awaitEmpty(ctx context.Context) bool { return a.emptied.Until(ctx, a.empty) }

@@ -47,7 +47,7 @@ type config struct {
 	purgeInterval     time.Duration
 	purgeChosen       bool // WithPurge was given
 	promotionInterval time.Duration
-	lease             time.Duration
+	leaseDuration     time.Duration
 
 	store          store.Store
 	logger         *slog.Logger
@@ -73,16 +73,11 @@ func newConfig(opts []Option) (*config, error) {
 		retention:         4 * time.Hour,
 		purgeInterval:     time.Hour,
 		promotionInterval: time.Second,
-		lease:             30 * time.Second,
+		leaseDuration:     30 * time.Second,
 		logger:            slog.Default(),
 	}
-	for _, opt := range opts {
-		if opt == nil {
-			return nil, errNilOption
-		}
-		if err := opt.applyBus(c); err != nil {
-			return nil, err
-		}
+	if err := applyOptions(opts, Option.applyBus, c); err != nil {
+		return nil, err
 	}
 	if c.holdThreshold > c.maxBuffered {
 		return nil, fmt.Errorf("msgflux: WithBufferedPublishing: a threshold of %d is never reached with WithMaxBufferedMessages(%d)",
@@ -91,7 +86,17 @@ func newConfig(opts []Option) (*config, error) {
 	return c, nil
 }
 
-var errNilOption = errors.New("msgflux: an option is nil")
+func applyOptions[O, C any](opts []O, apply func(O, *C) error, cfg *C) error {
+	for _, opt := range opts {
+		if any(opt) == nil {
+			return errors.New("msgflux: an option is nil")
+		}
+		if err := apply(opt, cfg); err != nil {
+			return err
+		}
+	}
+	return nil
+}
 
 // set stores an option's argument if it lies within its bounds.
 func set[T cmp.Ordered](dst *T, v, low, high T, what string) error {
@@ -199,7 +204,7 @@ func WithPromotionInterval(d time.Duration) Option {
 // WithLease sets how soon the work of a dead process is taken over. Leases are
 // renewed, so a handler may run for longer. The default is 30 seconds.
 func WithLease(d time.Duration) Option {
-	return busOption(func(c *config) error { return set(&c.lease, d, 10*time.Millisecond, maxDuration, "WithLease") })
+	return busOption(func(c *config) error { return set(&c.leaseDuration, d, 10*time.Millisecond, maxDuration, "WithLease") })
 }
 
 // WithLogger sets where the bus logs. The default is [slog.Default].

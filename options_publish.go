@@ -40,15 +40,8 @@ func newPublishConfig(opts []PublishOption) (publishConfig, error) {
 		return publishConfig{}, nil // spares the allocation below
 	}
 	c := new(publishConfig)
-	for _, opt := range opts {
-		if opt == nil {
-			return *c, errNilOption
-		}
-		if err := opt.applyPublish(c); err != nil {
-			return *c, err
-		}
-	}
-	return *c, nil
+	err := applyOptions(opts, PublishOption.applyPublish, c)
+	return *c, err
 }
 
 type publishOption func(*publishConfig) error

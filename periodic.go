@@ -62,9 +62,9 @@ type periodic struct {
 	build       func(due time.Time) any
 }
 
-// ticker publishes the occurrences of one periodic. Every process tries each
+// periodicRunner publishes the occurrences of one periodic. Every process tries each
 // occurrence, and the store lets the first succeed, so there is no leader.
-type ticker struct {
+type periodicRunner struct {
 	periodic
 	store     store.Periodic
 	publisher *publisher
@@ -84,7 +84,7 @@ type ticker struct {
 
 // define records the spec. If the name belongs to another service's type, this
 // one keeps its mark under a name that no user can choose, since it has a tab.
-func (t *ticker) define(ctx context.Context) error {
+func (t *periodicRunner) define(ctx context.Context) error {
 	req := store.DefineRequest{Name: t.name, Spec: t.spec.String(), Type: t.messageType}
 	state, err := t.store.Define(ctx, req)
 	if err == nil && state.Type != "" && state.Type != t.messageType {
@@ -99,11 +99,11 @@ func (t *ticker) define(ctx context.Context) error {
 
 // now estimates the store's clock. The monotonic clock misses a suspend, so the
 // wall clock counts too; if that makes a try early, the store refuses it.
-func (t *ticker) now() time.Time {
+func (t *periodicRunner) now() time.Time {
 	return t.state.Now.Add(max(time.Since(t.received), time.Since(t.received.Round(0))))
 }
 
-func (t *ticker) run(ctx context.Context) {
+func (t *periodicRunner) run(ctx context.Context) {
 	defer t.giveUpDoubt()
 	for ctx.Err() == nil {
 		now := t.now()
@@ -123,13 +123,13 @@ func (t *ticker) run(ctx context.Context) {
 		if t.admission.enter(false) != nil {
 			return
 		}
-		err := observe(ctx, p.kinds[0].send, p, func() error { return t.fire(ctx, p, due) })
+		err := withSendSpan(ctx, p.types[0].send, p, func() error { return t.fire(ctx, p, due) })
 		t.admission.leave()
 		loop.Sleep(ctx, t.outage.Note(ctx, err))
 	}
 }
 
-func (t *ticker) fire(ctx context.Context, p *publication, due time.Time) error {
+func (t *periodicRunner) fire(ctx context.Context, p *publication, due time.Time) error {
 	var res store.FireResult
 	if err := loop.Within(ctx, loop.StoreTimeout, func(ctx context.Context) (err error) {
 		res, err = t.store.Fire(ctx, store.FireRequest{Name: t.storedAs, Due: due, Message: p.Msgs[0]})
@@ -169,7 +169,7 @@ func (t *ticker) fire(ctx context.Context, p *publication, due time.Time) error 
 
 // giveUpDoubt reports the at-most-once copies of a try that may have fired. The
 // store cannot say whether that try or another process moved the mark.
-func (t *ticker) giveUpDoubt() {
+func (t *periodicRunner) giveUpDoubt() {
 	if p := t.inDoubt; p != nil {
 		t.inDoubt = nil
 		t.publisher.memory.drop(p.Copies(), DroppedUnproven, nil)

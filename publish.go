@@ -35,7 +35,7 @@ type Publisher interface {
 // A handler that publishes should pass on its own context. That continues the
 // trace, prevents deadlocks between full channels, and works during Shutdown.
 func (b *Bus) Publish(ctx context.Context, msg any, opts ...PublishOption) error {
-	p, err := b.admit(ctx, opts, 1, func(p *publication) error { return b.parts.publisher.add(p, msg) })
+	p, err := b.beginPublication(ctx, opts, 1, func(p *publication) error { return b.parts.publisher.add(p, msg) })
 	if err != nil {
 		return b.refuse(ctx, "send", reflect.TypeOf(msg), 1, err)
 	}
@@ -50,7 +50,7 @@ func (b *Bus) Publish(ctx context.Context, msg any, opts ...PublishOption) error
 // beyond a channel's capacity are fed in afterwards, as room frees; if ctx ends
 // meanwhile, the rest are dropped and the error says so.
 func PublishBatch[T any](ctx context.Context, b *Bus, msgs []T, opts ...PublishOption) error {
-	p, err := b.admit(ctx, opts, len(msgs), func(p *publication) error {
+	p, err := b.beginPublication(ctx, opts, len(msgs), func(p *publication) error {
 		if p.id != "" {
 			return errors.New("msgflux: PublishBatch cannot take WithID, since each message needs an id of its own")
 		}
@@ -71,9 +71,9 @@ func PublishBatch[T any](ctx context.Context, b *Bus, msgs []T, opts ...PublishO
 	return b.parts.publisher.publish(ctx, p)
 }
 
-// admit begins a publication of n messages, which encode adds. After success the
-// caller must call admission.leave.
-func (b *Bus) admit(ctx context.Context, opts []PublishOption, n int, encode func(*publication) error) (*publication, error) {
+// beginPublication admits a call for n messages, which encode adds. After success
+// the caller must call admission.leave.
+func (b *Bus) beginPublication(ctx context.Context, opts []PublishOption, n int, encode func(*publication) error) (*publication, error) {
 	if n > maxBatch {
 		return nil, invalid(fmt.Errorf("%w: the batch has %d messages, above the limit of %d; split it", ErrTooLarge, n, maxBatch))
 	}
@@ -118,6 +118,7 @@ type publisher struct {
 	doubts        *doubts
 	health        *health
 	transactions  *txwatch.Watcher // also nil if the store lacks the capability
+	promoter      *promoter        // likewise
 }
 
 // add encodes one more message of a publication.
@@ -131,10 +132,10 @@ func (pub *publisher) add(p *publication, value any) error {
 
 func (pub *publisher) publish(ctx context.Context, p *publication) error {
 	sender := pub.mixed
-	if len(p.kinds) == 1 {
-		sender = p.kinds[0].send
+	if len(p.types) == 1 {
+		sender = p.types[0].send
 	}
-	return observe(ctx, sender, p, func() error {
+	return withSendSpan(ctx, sender, p, func() error {
 		if p.tx != nil {
 			return pub.sendInTx(ctx, p)
 		}
@@ -142,8 +143,8 @@ func (pub *publisher) publish(ctx context.Context, p *publication) error {
 	})
 }
 
-// observe runs send within a producer span, whose context joins the headers.
-func observe(ctx context.Context, sender *telemetry.Sender, p *publication, send func() error) error {
+// withSendSpan runs send within a producer span, whose context joins the headers.
+func withSendSpan(ctx context.Context, sender *telemetry.Sender, p *publication, send func() error) error {
 	span, headers := sender.Start(ctx, len(p.Msgs), p.headers)
 	if len(p.Msgs) == 1 {
 		span.Identify(p.Msgs[0].ID)
@@ -158,27 +159,28 @@ func observe(ctx context.Context, sender *telemetry.Sender, p *publication, send
 
 // send is all or nothing: reserve room in the channels, commit, then enqueue.
 func (pub *publisher) send(ctx context.Context, p *publication) error {
-	durable, err := pub.route(ctx, p)
+	durable, err := pub.checkConsumers(ctx, p)
 	if err != nil {
 		return err
 	}
-	var room reservation
-	if p.hasMemoryCopies() {
-		if err := pub.keepOrder(ctx, p); err != nil {
-			return err
-		}
-		if !durable && pub.memory.TryPut(p.batch, pub.tellObserver) {
-			return nil
-		}
-		if room, err = pub.memory.Reserve(ctx, p.batch, p.asCaller()); err != nil {
-			return err
-		}
-		if !durable {
-			pub.tellObserver(p.Msgs)
-			return pub.memory.deliver(ctx, p, room)
-		}
+	if !p.hasMemoryCopies() {
+		return pub.commit(ctx, p, reservation{})
 	}
-	return pub.commit(ctx, p, room)
+	if err := pub.keepOrder(ctx, p); err != nil {
+		return err
+	}
+	if !durable && pub.memory.TryPut(p.batch, pub.tellObserver) {
+		return nil
+	}
+	room, err := pub.memory.Reserve(ctx, p.batch, p.asCaller())
+	if err != nil {
+		return err
+	}
+	if durable {
+		return pub.commit(ctx, p, room)
+	}
+	pub.tellObserver(p.Msgs)
+	return pub.memory.deliver(ctx, p, room)
 }
 
 // keepOrder keeps p from getting ahead, in a keyed channel, of a message whose
@@ -217,6 +219,7 @@ func errOutage(cause error) error {
 	return fmt.Errorf("%w: the store is failing, and NoWait does not wait for it: %w", ErrFull, cause)
 }
 
+// commit stores p through the durable buffer, while room is held for its memory copies.
 func (pub *publisher) commit(ctx context.Context, p *publication, room reservation) error {
 	req := groupcommit.Request{Msgs: p.Msgs, Bytes: p.bytes, ChosenID: p.id, NoWait: p.noWait, FromHandler: p.handler != nil}
 	if p.hasMemoryCopies() {
@@ -245,7 +248,7 @@ func (pub *publisher) commit(ctx context.Context, p *publication, room reservati
 // reserved.
 func (pub *publisher) conclude(ctx context.Context, p *publication, room reservation, placements []store.Placement, err error) error {
 	if err == nil {
-		err = pub.accepted(p, placements)
+		err = pub.checkPlacements(p, placements)
 	}
 	if err != nil && !errors.Is(err, groupcommit.ErrInDoubt) {
 		p.resolved.Store(true)
@@ -261,10 +264,10 @@ func (pub *publisher) conclude(ctx context.Context, p *publication, room reserva
 	return pub.memory.deliver(ctx, p, room)
 }
 
-// route reports whether any message has a durable consumer, and refuses a
+// checkConsumers reports whether any message has a durable consumer, and refuses a
 // publication of which some message has no consumer at all.
-func (pub *publisher) route(ctx context.Context, p *publication) (durable bool, err error) {
-	for _, mt := range p.kinds {
+func (pub *publisher) checkConsumers(ctx context.Context, p *publication) (durable bool, err error) {
+	for _, mt := range p.types {
 		subscribed, err := pub.subscribed(ctx, p, mt, len(mt.memory) == 0)
 		if err != nil {
 			return false, err
@@ -284,7 +287,7 @@ func (pub *publisher) subscribed(ctx context.Context, p *publication, mt *messag
 		return false, nil
 	}
 	// A batch of several types cannot leave the refusal of one to the store.
-	has, err := pub.subscriptions.Has(ctx, subcache.Query{Type: mt.name, At: p.began, Exact: len(p.kinds) > 1, Needed: needed, NoWait: p.noWait})
+	has, err := pub.subscriptions.Has(ctx, subcache.Query{Type: mt.name, At: p.began, Exact: len(p.types) > 1, Needed: needed, NoWait: p.noWait})
 	switch {
 	case err == nil:
 		return has, nil
@@ -300,9 +303,9 @@ func errNobody(mt *messageType) error {
 	return fmt.Errorf("%w: none is registered for %s in this process or subscribed to it in the store", ErrNoConsumers, mt.name)
 }
 
-// accepted returns nil if the store's answer means that the publication is stored,
+// checkPlacements returns nil if the store's answer means that the publication is stored,
 // is a true repeat, or has at-most-once consumers alone.
-func (pub *publisher) accepted(p *publication, placements []store.Placement) error {
+func (pub *publisher) checkPlacements(p *publication, placements []store.Placement) error {
 	stored := false
 	for i, placed := range placements {
 		switch placed.Status {
@@ -315,7 +318,7 @@ func (pub *publisher) accepted(p *publication, placements []store.Placement) err
 		}
 	}
 	if !stored && !p.hasMemoryCopies() {
-		return errNobody(p.kinds[0])
+		return errNobody(p.types[0])
 	}
 	return nil
 }

@@ -19,12 +19,11 @@ const (
 // purger removes finished messages once their retention has passed.
 type purger struct {
 	cfg *config
-	// guarded says that the store has the Fleet capability, and so keeps what each
-	// consumer has asked it to keep.
-	guarded bool
-	own     map[string]store.Terms // by this process's durable consumers
-	outage  *loop.Outage
-	warn    sync.Once
+	// A store with the Fleet capability keeps what each consumer has asked it to keep.
+	storeKeepsRetention bool
+	own                 map[string]store.Terms // by this process's durable consumers
+	outage              *loop.Outage
+	warn                sync.Once
 }
 
 func (p *purger) run(ctx context.Context) {
@@ -58,7 +57,7 @@ func (p *purger) pass(ctx context.Context) {
 
 // purge removes one batch, unless that could take what another service keeps.
 func (p *purger) purge(ctx context.Context, req store.PurgeRequest) (store.PurgeResult, error) {
-	if !p.cfg.purgeChosen && !p.guarded {
+	if !p.cfg.purgeChosen && !p.storeKeepsRetention {
 		subs, err := p.cfg.store.Subscribe(ctx, store.SubscribeRequest{})
 		if err != nil {
 			return store.PurgeResult{}, err

@@ -77,8 +77,12 @@ func (c Consumer[T]) bind(rt *route, mt *messageType, middleware []Middleware) i
 	}
 	return func(ctx context.Context, payload []byte, key string) error {
 		var msg T
-		if err := rt.decode(mt, payload, key, &msg); err != nil {
-			return Permanent(err)
+		if err := mt.codec.Decode(payload, &msg); err != nil {
+			return Permanent(fmt.Errorf("msgflux: the payload does not decode into %v: %w", mt.goType, err))
+		}
+		if key == "" && rt.consumer.order() != store.Unordered && msgtype.Key(&msg) != "" {
+			return Permanent(fmt.Errorf("msgflux: the message was published without the key that the MessageKey method of %v gives it, so it would run out of order; "+
+				"add that method to the publisher's copy of the type, or pass WithKey, and publish the message again", mt.goType))
 		}
 		return call(ctx, msg)
 	}
@@ -120,11 +124,11 @@ type messageType struct {
 	codec          *msgtype.Type
 	send, schedule *telemetry.Sender
 	memory         []*route // its at-most-once consumers
-	index          int      // counts the types that were seen before it
+	index          int      // its place in memorySource.fanouts
 }
 
-// registry knows the bus's types and consumers. Nothing in it changes after Start,
-// except that types are added as they are first published.
+// registry is what a bus is assembled from: its settings, types and consumers. Nothing
+// in it changes after Start, except that types are added as they are first published.
 type registry struct {
 	cfg       *config
 	caps      store.Capabilities
@@ -132,8 +136,8 @@ type registry struct {
 	consumers []*consumer
 	routes    int
 
-	types  sync.Map // reflect.Type → *messageType
-	mu     sync.Mutex
+	types  sync.Map   // reflect.Type → *messageType
+	mu     sync.Mutex // held while a new type is examined, which calls its methods
 	byName map[string]*messageType
 }
 
@@ -174,8 +178,8 @@ func (r *registry) add(name string, s Semantics, t reflect.Type, bind func(*rout
 	if err != nil {
 		return err
 	}
-	cfg, err := r.consumerConfig(opts)
-	if err != nil {
+	cfg := consumerConfig{handling: r.cfg.handling}
+	if err := applyOptions(opts, ConsumerOption.applyConsumer, &cfg); err != nil {
 		return fmt.Errorf("%w (consumer %q)", err, name)
 	}
 	c := &consumer{name: name, semantics: s, routes: map[string]*route{}}
@@ -187,7 +191,7 @@ func (r *registry) add(name string, s Semantics, t reflect.Type, bind func(*rout
 	rt := &route{consumer: c, handling: cfg.handling, Route: dispatch.Route{
 		Consumer: name, Retries: cfg.retries, RetryDelay: cfg.retryDelay, Timeout: cfg.timeout, Telemetry: r.telemetry.Processor(name, mt.name),
 	}}
-	if err = cmp.Or(err, r.admits(c, s, mt), merged.check(s)); err == nil {
+	if err = cmp.Or(err, r.checkRoute(c, s, mt), merged.check(s)); err == nil {
 		err = usercode.Protect(func() error { rt.Invoke = bind(rt, mt, cfg.middleware); return nil })
 	}
 	if err != nil {
@@ -211,20 +215,7 @@ func (r *registry) add(name string, s Semantics, t reflect.Type, bind func(*rout
 	return nil
 }
 
-func (r *registry) consumerConfig(opts []ConsumerOption) (consumerConfig, error) {
-	cfg := consumerConfig{handling: r.cfg.handling}
-	for _, opt := range opts {
-		if opt == nil {
-			return cfg, errNilOption
-		}
-		if err := opt.applyConsumer(&cfg); err != nil {
-			return cfg, err
-		}
-	}
-	return cfg, nil
-}
-
-func (r *registry) admits(c *consumer, s Semantics, mt *messageType) error {
+func (r *registry) checkRoute(c *consumer, s Semantics, mt *messageType) error {
 	switch {
 	case s != AtMostOnce && s != AtLeastOnce:
 		return fmt.Errorf("semantics %d is neither AtMostOnce nor AtLeastOnce", s)
@@ -243,16 +234,6 @@ func (r *registry) admits(c *consumer, s Semantics, mt *messageType) error {
 // with returns the consumers that have the given semantics.
 func (r *registry) with(s Semantics) []*consumer {
 	return slices.DeleteFunc(slices.Clone(r.consumers), func(c *consumer) bool { return c.semantics != s })
-}
-
-// subscriptions returns the (consumer, type) pairs that this process serves durably.
-func (r *registry) subscriptions() (subs []store.Subscription) {
-	for _, c := range r.with(AtLeastOnce) {
-		for name := range c.routes {
-			subs = append(subs, store.Subscription{Consumer: c.name, Type: name})
-		}
-	}
-	return subs
 }
 
 // knownName returns the stored name of a type that has been seen before, or "".

@@ -29,7 +29,7 @@ type Scheduler interface {
 // With [WithID], a schedule that is waiting or cancelled is replaced. An id that
 // has been delivered or waits for another type gives [ErrDuplicate].
 func (b *Bus) Schedule(ctx context.Context, msg any, at time.Time, opts ...PublishOption) (id string, err error) {
-	p, err := b.admit(ctx, opts, 1, func(p *publication) (err error) {
+	p, err := b.beginPublication(ctx, opts, 1, func(p *publication) (err error) {
 		if at, err = dueTime(at); err != nil {
 			return err
 		}
@@ -39,7 +39,7 @@ func (b *Bus) Schedule(ctx context.Context, msg any, at time.Time, opts ...Publi
 		return "", b.refuse(ctx, "schedule", reflect.TypeOf(msg), 1, err)
 	}
 	defer b.admission.leave()
-	if err := observe(ctx, p.kinds[0].schedule, p, func() error { return b.parts.scheduler.schedule(ctx, p, at) }); err != nil {
+	if err := withSendSpan(ctx, p.types[0].schedule, p, func() error { return b.parts.publisher.schedule(ctx, p, at) }); err != nil {
 		return "", err
 	}
 	return p.Msgs[0].ID, nil
@@ -54,19 +54,14 @@ func (b *Bus) CancelScheduled(ctx context.Context, id string, opts ...CancelOpti
 		return false, invalid(fmt.Errorf("msgflux: CancelScheduled: the id %w", err))
 	}
 	var cfg publishConfig
-	for _, opt := range opts {
-		if opt == nil {
-			return false, invalid(errNilOption)
-		}
-		if err := opt.applyCancel(&cfg); err != nil {
-			return false, invalid(err)
-		}
+	if err := applyOptions(opts, CancelOption.applyCancel, &cfg); err != nil {
+		return false, invalid(err)
 	}
 	if _, err := b.enter(ctx); err != nil {
 		return false, err
 	}
 	defer b.admission.leave()
-	return b.parts.scheduler.cancel(ctx, id, cfg.tx)
+	return b.parts.publisher.cancelSchedule(ctx, id, cfg.tx)
 }
 
 // dueTime rounds up to what a store keeps, so that no message is early.
@@ -81,35 +76,29 @@ func dueTime(at time.Time) (time.Time, error) {
 	return due, nil
 }
 
-// scheduler writes schedules. They are rare next to publishes, so each has a
-// commit of its own.
-type scheduler struct {
-	*publisher
-	promoter *promoter // nil without the Scheduler capability
-}
-
-func (s *scheduler) writer(feature string, tx store.Tx) (store.ScheduleWriter, error) {
+func (pub *publisher) scheduleWriter(feature string, tx store.Tx) (store.ScheduleWriter, error) {
 	switch {
-	case s.caps.Scheduler == nil:
+	case pub.caps.Scheduler == nil:
 		return nil, unsupported(feature, "Scheduler")
 	case tx != nil:
-		return bind(s.caps.Transactions, tx, "InTx")
+		return txWriter(pub.caps.Transactions, tx, "InTx")
 	}
-	return s.caps.Scheduler, nil
+	return pub.caps.Scheduler, nil
 }
 
-func (s *scheduler) schedule(ctx context.Context, p *publication, at time.Time) error {
-	mt, msg := p.kinds[0], &p.Msgs[0]
+// schedule makes a commit of its own, since schedules are rare next to publishes.
+func (pub *publisher) schedule(ctx context.Context, p *publication, at time.Time) error {
+	mt, msg := p.types[0], &p.Msgs[0]
 	errNoDurable := func() error {
 		return fmt.Errorf("%w: Schedule needs an at-least-once consumer of %s", ErrNoConsumers, mt.name)
 	}
-	writer, err := s.writer("Schedule", p.tx)
-	if s.subscriptions == nil {
+	writer, err := pub.scheduleWriter("Schedule", p.tx)
+	if pub.subscriptions == nil {
 		return fmt.Errorf("%w; %w", errNoDurable(), err)
 	} else if err != nil {
 		return err
 	}
-	if subscribed, err := s.subscribed(ctx, p, mt, true); err != nil {
+	if subscribed, err := pub.subscribed(ctx, p, mt, true); err != nil {
 		return err
 	} else if !subscribed {
 		return errNoDurable()
@@ -123,11 +112,11 @@ func (s *scheduler) schedule(ctx context.Context, p *publication, at time.Time) 
 	if p.tx != nil {
 		err = write(ctx)
 	} else {
-		err = s.awaitStore(ctx, p, func(ctx context.Context) error {
+		err = pub.awaitStore(ctx, p, func(ctx context.Context) error {
 			err := loop.Repeat(ctx, time.Now().Add(loop.RepeatFor), loop.StoreTimeout, func(try context.Context) error {
 				err := write(try)
 				if ctx.Err() == nil {
-					s.health.published(try, err)
+					pub.health.published(try, err)
 				}
 				return err
 			})
@@ -143,16 +132,16 @@ func (s *scheduler) schedule(ctx context.Context, p *publication, at time.Time) 
 	case placed.Status == store.Duplicate && !isOwnRepeat(msg, placed):
 		return fmt.Errorf("%w: %q belongs to a %s that this schedule cannot replace", ErrDuplicate, msg.ID, placed.HolderType)
 	}
-	s.promoter.expect(at)
+	pub.promoter.expect(at)
 	return nil
 }
 
-func (s *scheduler) cancel(ctx context.Context, id string, tx store.Tx) (bool, error) {
-	writer, err := s.writer("CancelScheduled", tx)
+func (pub *publisher) cancelSchedule(ctx context.Context, id string, tx store.Tx) (bool, error) {
+	writer, err := pub.scheduleWriter("CancelScheduled", tx)
 	if err != nil {
 		return false, err
 	}
-	// A repeat could not tell its own success from somebody else's.
+	// It is tried only once, since a repeat could not tell its own success from somebody else's.
 	ctx, stop := context.WithTimeout(ctx, loop.RepeatFor)
 	defer stop()
 	cancelled, err := writer.Cancel(ctx, id)

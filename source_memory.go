@@ -75,7 +75,7 @@ type memorySource struct {
 
 	log      *slog.Logger
 	observer probe.Observer
-	// These losses can come in thousands.
+	// These losses can come in thousands, so only some are logged.
 	fullLog, unprovenLog rate.Sometimes
 	// atShutdown counts the copies dropped for that reason, and uncommitted those of
 	// them whose transactions were still open.
@@ -88,7 +88,8 @@ func newMemorySource(r *registry, e *engine, observer probe.Observer) *memorySou
 		channels: map[*consumer]*channel{}, fanouts: make([]fanout, len(r.byName)), log: r.cfg.logger, observer: observer,
 		fullLog: rate.Sometimes{Interval: logEvery}, unprovenLog: rate.Sometimes{Interval: logEvery},
 	}
-	s.ErrFull, s.ErrClosed, s.Lost = ErrFull, ErrClosed, s.reportLosses
+	s.ErrFull, s.ErrClosed = ErrFull, ErrClosed
+	s.Lost = func(l memq.Loss[*dispatch.Job]) { s.drop([]*dispatch.Job{l.Item}, dropReasons[l.Reason], nil) }
 	for _, c := range r.with(AtMostOnce) {
 		source := new(channelSource)
 		source.channel = s.Add(memq.Config{
@@ -141,7 +142,8 @@ func (s *memorySource) deliver(ctx context.Context, p *publication, room reserva
 	return fmt.Errorf("%w; the batch is stored for any at-least-once consumer, but only its first %d messages reached the at-most-once ones", err, queued)
 }
 
-// channelSource gives the engine a channel's jobs.
+// channelSource is a channel as a [sched.Source]. Its Take keeps a nil job from
+// becoming a task that is not nil.
 type channelSource struct{ *channel }
 
 func (c *channelSource) Take() (sched.Task, bool) {
@@ -151,7 +153,7 @@ func (c *channelSource) Take() (sched.Task, bool) {
 	return nil, false
 }
 
-// memoryRoute is the origin of at-most-once jobs.
+// memoryRoute is the [dispatch.Origin] of one route's at-most-once jobs.
 type memoryRoute struct {
 	*route
 	source  *memorySource
@@ -169,12 +171,6 @@ func (r *memoryRoute) Done(j *dispatch.Job, result dispatch.Result) {
 		r.source.drop([]*dispatch.Job{j}, DroppedFailed, result.Err)
 	}
 	r.channel.Done(j.Msg)
-}
-
-func (s *memorySource) reportLosses(losses []memq.Loss[*dispatch.Job]) {
-	for _, l := range losses {
-		s.drop([]*dispatch.Job{l.Item}, dropReasons[l.Reason], nil)
-	}
 }
 
 // drop counts and logs lost copies, and then tells their drop handlers.

@@ -32,8 +32,9 @@ const (
 	maxShrinks = 4
 
 	// suspectLapses is the number of lapsed leases that makes a delivery a suspect.
-	// A message that kills its process reports nothing, and takes down all that was
-	// claimed beside it. So one lapse costs nothing, but a suspect is charged before it runs.
+	// A message that kills its process reports no failure, and the leases of all that was
+	// claimed beside it lapse too. So one lapse is not held against a delivery. A suspect
+	// has a failure recorded before it runs, which stays if the process dies again.
 	suspectLapses = 2
 	// minTrials is how many tries a suspect gets even with no redeliveries, since
 	// one may end in a crash or an outage that is not its fault.
@@ -79,15 +80,15 @@ func newPollingSource(r *registry, e *engine, h *health) *pollingSource {
 	cfg := r.cfg
 	s := &pollingSource{
 		cfg: cfg, caps: r.caps, ping: h.ping, byName: map[string]*durableConsumer{}, byType: map[string][]*durableConsumer{},
-		claiming: [2]*loop.Outage{h.watch("claim"), h.watch("claim")}, unknownLog: rate.Sometimes{Interval: time.Minute},
+		claiming: [2]*loop.Outage{h.outage("claim"), h.outage("claim")}, unknownLog: rate.Sometimes{Interval: time.Minute},
 	}
 	s.budget = prefetch.New(prefetch.Config{
 		Slots: cfg.parallelism, FreeSlots: e.Free, SharesSlots: len(r.with(AtMostOnce)) > 0, PollInterval: cfg.pollInterval,
 	})
 	s.wakeups = wakeup.New(r.caps.Wakeups, s.wake, cfg.logger)
 	s.leases = lease.NewTable(lease.Config{
-		Store: cfg.store, Duration: cfg.lease, Ping: h.ping, Wake: s.wakeups.Wake,
-		Renewing: h.watch("renew leases"), Writing: h.watch("write outcomes"),
+		Store: cfg.store, Duration: cfg.leaseDuration, Ping: h.ping, Wake: s.wakeups.Wake,
+		Renewing: h.outage("renew leases"), Writing: h.outage("write outcomes"),
 	})
 	for _, registered := range r.with(AtLeastOnce) {
 		c := &durableConsumer{consumer: registered, source: s, types: slices.Sorted(maps.Keys(registered.routes))}
@@ -114,8 +115,8 @@ func (s *pollingSource) wake(consumers []string) {
 	}
 }
 
-// setOrder takes the order in force. What was fetched without one goes back, for
-// the store to put in line.
+// setOrder is told the order that is in force for a consumer. If there was none before,
+// the queued deliveries go back to the store, which gives them out again in order.
 func (s *pollingSource) setOrder(consumer string, order store.Order) {
 	if c, keyed := s.byName[consumer], order != store.Unordered; !c.keyed.Swap(keyed) && keyed {
 		c.HandBack(false)
@@ -126,7 +127,7 @@ func (s *pollingSource) setOrder(consumer string, order store.Order) {
 // through, under ctx, so that what it took can be handed back.
 func (s *pollingSource) run(ctx, stopping context.Context, track prefetch.Track) {
 	for outage := s.claiming[track]; stopping.Err() == nil; {
-		if s.leases.Stuck() {
+		if s.leases.WritesFailing() {
 			loop.Sleep(stopping, 100*time.Millisecond)
 		} else if wants, wait := s.budget.Plan(track); len(wants) == 0 {
 			outage.Idle()
@@ -139,7 +140,7 @@ func (s *pollingSource) run(ctx, stopping context.Context, track prefetch.Track)
 
 func (s *pollingSource) claim(ctx context.Context, wants []prefetch.Want) error {
 	shrinks := s.shrinks.Load()
-	req := store.ClaimRequest{Token: lease.NewToken(), Duration: s.cfg.lease, Wants: make([]store.Want, len(wants))}
+	req := store.ClaimRequest{Token: lease.NewToken(), Duration: s.cfg.leaseDuration, Wants: make([]store.Want, len(wants))}
 	for i, w := range wants {
 		c := s.byName[w.Queue.Name()]
 		req.Wants[i] = store.Want{Consumer: c.name, Types: c.types, Limit: w.Limit, MaxBytes: min(w.MaxBytes, maxClaimBytes>>(2*shrinks))}
@@ -163,7 +164,7 @@ func (s *pollingSource) claim(ctx context.Context, wants []prefetch.Want) error 
 	claimed := map[string][]*lease.Lease{}
 	for _, d := range res.Deliveries {
 		name := d.Lease.Consumer
-		claimed[name] = append(claimed[name], s.byName[name].newJob(d))
+		claimed[name] = append(claimed[name], s.byName[name].newLease(d))
 	}
 	for _, w := range req.Wants {
 		// A consumer for which the store stopped short of the limit, as while it puts a
@@ -223,7 +224,7 @@ func (c *durableConsumer) accept(leases []*lease.Lease, reserved int, sent time.
 	}
 	c.source.leases.Hold(leases, sent)
 	for _, item := range c.Accept(reserved, items) {
-		item.(*durableJob).divert()
+		item.(*durableJob).handleUnqueued()
 	}
 }
 
@@ -235,8 +236,8 @@ func (c *durableConsumer) Take() (sched.Task, bool) {
 	return nil, false
 }
 
-// durableJob is one claimed delivery. It is an item to its queue, the origin of its
-// dispatch, and the holder of its lease.
+// durableJob is one claimed delivery. It waits as a [prefetch.Item], runs as the
+// [dispatch.Leased] origin of its job, and is the [lease.Holder] until it is settled.
 type durableJob struct {
 	job      dispatch.Job
 	lease    lease.Lease
@@ -246,7 +247,8 @@ type durableJob struct {
 	result   *dispatch.Result // what to report once the outcome is stored, if anything
 }
 
-func (c *durableConsumer) newJob(d store.Delivery) *lease.Lease {
+// newLease makes the job for a delivery, and returns its lease, whose Holder it is.
+func (c *durableConsumer) newLease(d store.Delivery) *lease.Lease {
 	j := &durableJob{msg: d.Message, route: c.routes[d.Message.Type], consumer: c}
 	j.job.Init(&j.msg, &j.route.Route, j, d.Counts.Attempts)
 	j.lease.Lease, j.lease.Counts, j.lease.Holder = d.Lease, d.Counts, j
@@ -257,10 +259,10 @@ func (j *durableJob) Size() int { return len(j.msg.Payload) }
 func (j *durableJob) Runnable() bool {
 	return codec.Known(j.msg.Encoding) && !j.suspect() && !j.exhausted()
 }
-func (j *durableJob) Release()      { j.consumer.source.leases.Release(&j.lease) }
-func (j *durableJob) Proceed() bool { return j.consumer.Readmit(j) }
-func (j *durableJob) Lose()         { j.job.Cancel(ErrLeaseLost) }
-func (j *durableJob) InTx() bool    { return j.lease.InTx.Load() }
+func (j *durableJob) Release()         { j.consumer.source.leases.Release(&j.lease) }
+func (j *durableJob) RunSuspect() bool { return j.consumer.Requeue(j) }
+func (j *durableJob) Lose()            { j.job.Cancel(ErrLeaseLost) }
+func (j *durableJob) InTx() bool       { return j.lease.InTx.Load() }
 
 func (j *durableJob) Lost(now time.Time) error {
 	if j.lease.Lost(now) {
@@ -272,13 +274,13 @@ func (j *durableJob) Lost(now time.Time) error {
 func (j *durableJob) suspect() bool { return j.lease.Counts.Lapses >= suspectLapses }
 
 // exhausted reports whether the delivery had used up its redeliveries before it
-// was claimed: by charges as a suspect, or because the limit has been lowered.
+// was claimed: by its runs as a suspect, or because the limit has been lowered.
 func (j *durableJob) exhausted() bool {
 	return j.lease.Counts.Failures > j.route.redeliveries && (!j.suspect() || j.lease.Counts.Failures >= minTrials)
 }
 
-// divert deals with a delivery that was not queued.
-func (j *durableJob) divert() {
+// handleUnqueued deals with a delivery that is not Runnable, or came during Shutdown.
+func (j *durableJob) handleUnqueued() {
 	switch s := j.consumer.source; {
 	case !codec.Known(j.msg.Encoding):
 		s.unknownLog.Do(func() {
@@ -297,7 +299,7 @@ func (j *durableJob) divert() {
 		j.result = new(dispatch.Failure(cause))
 		j.settle(store.Outcome{Action: store.Bury, Counts: j.lease.Counts, Error: j.result.Text})
 	case j.suspect():
-		s.leases.Detain(&j.lease)
+		s.leases.QueueSuspect(&j.lease)
 	default:
 		j.Release()
 	}
@@ -326,7 +328,8 @@ func (j *durableJob) Done(_ *dispatch.Job, r dispatch.Result) {
 		out.Action, out.Counts.Lapses = store.Release, j.lease.Counts.Lapses
 	case dispatch.Postponed:
 		out.Action, out.Delay, out.Error, j.result = store.Fail, r.Delay, r.Text, new(r)
-		out.Counts.Failures = min(out.Counts.Failures, j.route.redeliveries) // it has survived any trial as a suspect
+		// Failures recorded while it was a suspect must not make it a dead letter at its next claim.
+		out.Counts.Failures = min(out.Counts.Failures, j.route.redeliveries)
 	default:
 		out.Action, out.Error, j.result = store.Bury, r.Text, new(r)
 		if out.Counts.Failures++; r.Verdict == dispatch.Failed && out.Counts.Failures <= j.route.redeliveries {
@@ -336,7 +339,7 @@ func (j *durableJob) Done(_ *dispatch.Job, r dispatch.Result) {
 	j.settle(out)
 }
 
-// counts leaves out the lapses, since a dispatch that ends clears the suspicion.
+// counts resets the lapses, since a dispatch that has ended did not kill its process.
 func (j *durableJob) counts() store.Counts {
 	return store.Counts{Attempts: j.job.Attempts(), Failures: j.lease.Counts.Failures}
 }

@@ -33,7 +33,7 @@ func CompleteInTx(ctx context.Context, tx store.Tx) error {
 	if !durable {
 		return fmt.Errorf("msgflux: CompleteInTx is for at-least-once consumers, and %q is at-most-once", job.Route.Consumer)
 	}
-	writer, err := bind(j.consumer.source.caps.Transactions, tx, "CompleteInTx")
+	writer, err := txWriter(j.consumer.source.caps.Transactions, tx, "CompleteInTx")
 	if err != nil {
 		return err
 	}
@@ -51,7 +51,7 @@ func CompleteInTx(ctx context.Context, tx store.Tx) error {
 	return nil
 }
 
-func bind(capability store.Transactions, tx store.Tx, feature string) (store.TxWriter, error) {
+func txWriter(capability store.Transactions, tx store.Tx, feature string) (store.TxWriter, error) {
 	if capability == nil {
 		return nil, unsupported(feature, "Transactions")
 	}
@@ -68,11 +68,11 @@ func bind(capability store.Transactions, tx store.Tx, feature string) (store.TxW
 // sendInTx writes through the caller's transaction, and leaves what must follow
 // the commit to the watcher.
 func (pub *publisher) sendInTx(ctx context.Context, p *publication) error {
-	writer, err := bind(pub.caps.Transactions, p.tx, "InTx")
+	writer, err := txWriter(pub.caps.Transactions, p.tx, "InTx")
 	if err != nil {
 		return err
 	}
-	if _, err := pub.route(ctx, p); err != nil {
+	if _, err := pub.checkConsumers(ctx, p); err != nil {
 		return err
 	}
 	if err := pub.memory.Promise(p.batch, p.noWait); err != nil {
@@ -82,9 +82,9 @@ func (pub *publisher) sendInTx(ctx context.Context, p *publication) error {
 	res, receipt, err := writer.Insert(ctx, store.InsertRequest{Messages: p.Msgs, KeepReceipt: p.hasMemoryCopies()})
 	if err != nil {
 		err = fmt.Errorf("msgflux: store the message in the transaction: %w", err)
-	} else if err = pub.accepted(p, res.Placements); err == nil && pub.doubts.resolve(p, res.Placements[0]) {
+	} else if err = pub.checkPlacements(p, res.Placements); err == nil && pub.doubts.resolve(p, res.Placements[0]) {
 		if res.Placements[0].Status != store.Duplicate {
-			pub.watch(p, receipt, res.Waiting)
+			pub.afterCommit(p, receipt, res.Waiting)
 			return nil
 		}
 		// An earlier try was committed, so its copies do not wait for this transaction.
@@ -95,9 +95,9 @@ func (pub *publisher) sendInTx(ctx context.Context, p *publication) error {
 	return err
 }
 
-// watch has p's durable consumers woken, and its at-most-once copies queued, once its
+// afterCommit has p's durable consumers woken, and its at-most-once copies queued, once its
 // transaction has committed.
-func (pub *publisher) watch(p *publication, receipt store.Receipt, waiting []string) {
+func (pub *publisher) afterCommit(p *publication, receipt store.Receipt, waiting []string) {
 	watched := &txwatch.Publish{Receipt: receipt, Waiting: waiting, Keyed: p.Keyed()}
 	if p.hasMemoryCopies() || pub.observer != nil {
 		watched.Decided = func(fate store.Fate) {

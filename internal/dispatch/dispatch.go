@@ -1,5 +1,5 @@
-// Package dispatch makes one go at a message: a handler call and its retries, within
-// one timeout and one span. A [Job] is the [sched.Task] that does so.
+// Package dispatch runs a dispatch: a handler call and its retries, within one
+// timeout and one span. A [Job] is the [sched.Task] that does so.
 //
 // However the handler fails, by an error, a panic or the end of its goroutine, that
 // is one failed call. The job's [Origin] is told the [Result] exactly once.
@@ -91,7 +91,9 @@ func (j *Job) LogArgs(more ...any) []any {
 
 // Call makes the next handler call, unless the dispatch is already over.
 func (j *Job) Call() {
-	if j.failure == nil && !j.begin() || j.failure != nil && (j.outOfTime() || j.ctx.interruption() != nil) {
+	if first := j.failure == nil; first && !j.begin() {
+		return
+	} else if !first && (j.outOfTime() || j.ctx.interruption() != nil) {
 		return
 	}
 	if j.attempts.Add(1) > 1 {
@@ -224,9 +226,9 @@ func (j *Job) Cancel(cause error) { j.ctx.cancel(cause) }
 // EndedBefore reports whether the handler's context was done before t.
 func (j *Job) EndedBefore(t time.Time) bool { return j.ctx.endedBefore(t) }
 
-// Yields reports whether the job's wait for a retry ends at Shutdown. Durable work
+// InterruptOnDrain reports whether the job's wait for a retry ends at Shutdown. Durable work
 // is safer back in the store, and RetryAfter may ask for hours.
-func (j *Job) Yields() bool {
+func (j *Job) InterruptOnDrain() bool {
 	_, durable := j.Origin.(Leased)
 	return durable || j.failure.Verdict == Postponed
 }

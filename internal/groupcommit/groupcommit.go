@@ -52,9 +52,10 @@ type Config struct {
 	Capacity, Threshold int
 	Interval            time.Duration
 
-	// Group runs the repeats and the calls to [Request.Unattended].
-	Group *loop.Group
-	// Closing ends the holding back of groups, and most waits for room.
+	// Goroutines runs the repeats and the calls to [Request.Unattended].
+	Goroutines *loop.Group
+	// Closing ends when Shutdown begins. No group is held back after that, and only
+	// handlers may wait for room.
 	Closing context.Context
 	// ErrFull and ErrClosed are wrapped by the errors for those two refusals.
 	ErrFull, ErrClosed error
@@ -67,7 +68,7 @@ type Buffer struct {
 	arrived loop.Signal
 
 	mu       sync.Mutex
-	pending  []*commit
+	pending  []*waiter
 	messages int // in pending
 	expected int // poke the flusher when this many publishes are pending
 	closed   bool
@@ -91,14 +92,14 @@ type Request struct {
 	Unattended func(context.Context, []store.Placement, error)
 }
 
-// commit is a request that waits to be stored.
-type commit struct {
+// waiter is a request that waits to be stored.
+type waiter struct {
 	Request
 	places int64
 	since  time.Time
 	sent   bool // the store has been asked to insert it
-	// settled is set by whichever comes first: the answer, or the caller leaving.
-	settled    atomic.Bool
+	// over is set by whichever comes first: the answer, or the caller leaving.
+	over       atomic.Bool
 	done       chan struct{}
 	placements []store.Placement
 	err        error
@@ -114,22 +115,22 @@ var (
 // Commit returns once the messages are durable. If ctx ends first, the error is
 // [ErrCallerLeft].
 func (b *Buffer) Commit(ctx context.Context, req Request) ([]store.Placement, error) {
-	c := &commit{Request: req, places: int64(min(len(req.Msgs), b.cfg.Capacity)), done: make(chan struct{})}
-	if !b.room.TryAcquire(c.places) {
-		if err := b.awaitRoom(ctx, c); err != nil {
+	w := &waiter{Request: req, places: int64(min(len(req.Msgs), b.cfg.Capacity)), done: make(chan struct{})}
+	if !b.room.TryAcquire(w.places) {
+		if err := b.awaitRoom(ctx, w); err != nil {
 			return nil, err
 		}
 	}
-	c.since = time.Now()
+	w.since = time.Now()
 
 	b.mu.Lock()
 	if b.closed {
 		b.mu.Unlock()
-		b.room.Release(c.places)
+		b.room.Release(w.places)
 		return nil, b.cfg.ErrClosed
 	}
-	b.pending = append(b.pending, c)
-	b.messages += len(c.Msgs)
+	b.pending = append(b.pending, w)
+	b.messages += len(w.Msgs)
 	due := len(b.pending) >= b.expected
 	b.mu.Unlock()
 	if due {
@@ -137,26 +138,26 @@ func (b *Buffer) Commit(ctx context.Context, req Request) ([]store.Placement, er
 	}
 
 	select {
-	case <-c.done:
+	case <-w.done:
 	case <-ctx.Done():
-		if !c.settled.Swap(true) {
+		if !w.over.Swap(true) {
 			return nil, fmt.Errorf("%w: %w", ErrCallerLeft, loop.WhyEnded(ctx))
 		}
-		<-c.done
+		<-w.done
 	}
-	return c.placements, c.err
+	return w.placements, w.err
 }
 
-func (b *Buffer) awaitRoom(ctx context.Context, c *commit) error {
-	if c.NoWait {
+func (b *Buffer) awaitRoom(ctx context.Context, w *waiter) error {
+	if w.NoWait {
 		return fmt.Errorf("%w: %d messages are awaiting their commit; see WithMaxBufferedMessages", b.cfg.ErrFull, b.cfg.Capacity)
 	}
 	wait, cancel := context.WithCancel(ctx)
 	defer cancel()
-	if !c.FromHandler {
+	if !w.FromHandler {
 		defer context.AfterFunc(b.cfg.Closing, cancel)()
 	}
-	switch err := b.room.Acquire(wait, c.places); {
+	switch err := b.room.Acquire(wait, w.places); {
 	case err == nil:
 		return nil
 	case ctx.Err() == nil:
@@ -168,7 +169,7 @@ func (b *Buffer) awaitRoom(ctx context.Context, c *commit) error {
 
 // group is requests that are stored by one call.
 type group struct {
-	commits  []*commit
+	waiters  []*waiter
 	msgs     []store.Message
 	timeout  time.Duration // of one attempt
 	deadline time.Time     // of the last
@@ -176,30 +177,30 @@ type group struct {
 
 // gather leaves out publishes whose callers have left. Stored now, one could come
 // after a newer message that the same caller has had confirmed meanwhile.
-func (b *Buffer) gather(commits []*commit) (g group) {
+func (b *Buffer) gather(waiters []*waiter) (g group) {
 	count, bytes := 0, 0
-	g.commits = slices.DeleteFunc(commits, func(c *commit) bool {
-		if c.settled.Load() {
+	g.waiters = slices.DeleteFunc(waiters, func(w *waiter) bool {
+		if w.over.Load() {
 			err := ErrCallerLeft
-			if c.sent {
+			if w.sent {
 				err = ErrInDoubt
 			}
-			b.answer([]*commit{c}, nil, err)
+			b.answer([]*waiter{w}, nil, err)
 			return true
 		}
-		c.sent = true
-		count, bytes = count+len(c.Msgs), bytes+c.Bytes
+		w.sent = true
+		count, bytes = count+len(w.Msgs), bytes+w.Bytes
 		return false
 	})
-	if len(g.commits) == 0 {
+	if len(g.waiters) == 0 {
 		return g
 	}
 	g.timeout = loop.WriteTimeout(count, bytes)
-	g.deadline = g.commits[0].since.Add(b.cfg.Interval + loop.RepeatFor + g.timeout - loop.StoreTimeout)
-	if g.msgs = g.commits[0].Msgs; len(g.commits) > 1 {
+	g.deadline = g.waiters[0].since.Add(b.cfg.Interval + loop.RepeatFor + g.timeout - loop.StoreTimeout)
+	if g.msgs = g.waiters[0].Msgs; len(g.waiters) > 1 {
 		g.msgs = make([]store.Message, 0, count)
-		for _, c := range g.commits {
-			g.msgs = append(g.msgs, c.Msgs...)
+		for _, w := range g.waiters {
+			g.msgs = append(g.msgs, w.Msgs...)
 		}
 	}
 	return g
@@ -210,9 +211,9 @@ func (b *Buffer) Run(ctx context.Context) {
 	// Pausing after a failure keeps the groups of an outage few.
 	pauses := loop.NewBackoff(5*time.Millisecond, 250*time.Millisecond)
 	for b.arrived.Until(ctx, func() bool { return b.has(1) }) && ctx.Err() == nil {
-		b.hold(ctx)
+		b.holdBack(ctx)
 		g, token, began := b.gather(b.take()), b.cfg.NewToken(), time.Now()
-		if len(g.commits) == 0 {
+		if len(g.waiters) == 0 {
 			continue
 		}
 		var placements []store.Placement
@@ -221,16 +222,16 @@ func (b *Buffer) Run(ctx context.Context) {
 			return err
 		})
 		if err != nil {
-			b.cfg.Group.Go(func(ctx context.Context) { b.retry(ctx, g, token, err) })
+			b.cfg.Goroutines.Go(func(ctx context.Context) { b.retry(ctx, g, token, err) })
 			loop.Sleep(ctx, pauses.NextBackOff())
 			continue
 		}
 		pauses.Reset()
 		took := time.Since(began)
 		b.mu.Lock()
-		expected := len(b.pending) + len(g.commits)
+		expected := len(b.pending) + len(g.waiters)
 		b.mu.Unlock()
-		b.answer(g.commits, placements, nil)
+		b.answer(g.waiters, placements, nil)
 		b.awaitRejoin(ctx, expected, took)
 	}
 
@@ -260,8 +261,8 @@ func (b *Buffer) awaitRejoin(ctx context.Context, expected int, commitTook time.
 	b.arrived.Until(ctx, func() bool { return b.has(expected) })
 }
 
-// hold waits as WithBufferedPublishing asks. Shutdown ends the wait.
-func (b *Buffer) hold(ctx context.Context) {
+// holdBack waits as WithBufferedPublishing asks. Shutdown ends the wait.
+func (b *Buffer) holdBack(ctx context.Context) {
 	for b.cfg.Interval > 0 && ctx.Err() == nil {
 		b.mu.Lock()
 		left, enough := time.Until(b.pending[0].since.Add(b.cfg.Interval)), b.messages >= b.cfg.Threshold
@@ -274,19 +275,19 @@ func (b *Buffer) hold(ctx context.Context) {
 
 // take removes the next group from the pending list. A second use of an id stays
 // for the group after, where the store will see it as the duplicate that it is.
-func (b *Buffer) take() []*commit {
+func (b *Buffer) take() []*waiter {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	taken, ids, bytes := make([]*commit, 0, len(b.pending)), map[string]bool{}, 0
-	b.pending = slices.DeleteFunc(b.pending, func(c *commit) bool {
-		if ids[c.ChosenID] || len(taken) > 0 && bytes+c.Bytes > maxGroupBytes {
+	taken, ids, bytes := make([]*waiter, 0, len(b.pending)), map[string]bool{}, 0
+	b.pending = slices.DeleteFunc(b.pending, func(w *waiter) bool {
+		if ids[w.ChosenID] || len(taken) > 0 && bytes+w.Bytes > maxGroupBytes {
 			return false
 		}
-		if c.ChosenID != "" {
-			ids[c.ChosenID] = true
+		if w.ChosenID != "" {
+			ids[w.ChosenID] = true
 		}
-		taken, bytes = append(taken, c), bytes+c.Bytes
-		b.messages -= len(c.Msgs)
+		taken, bytes = append(taken, w), bytes+w.Bytes
+		b.messages -= len(w.Msgs)
 		return true
 	})
 	return taken
@@ -297,7 +298,7 @@ func (b *Buffer) retry(ctx context.Context, g group, token int64, first error) {
 	var placements []store.Placement
 	var split, wasThere bool
 	err := loop.Repeat(ctx, g.deadline, g.timeout, func(ctx context.Context) (err error) {
-		if g = b.gather(g.commits); len(g.commits) == 0 {
+		if g = b.gather(g.waiters); len(g.waiters) == 0 {
 			return nil
 		}
 		if ctx.Err() != nil {
@@ -306,7 +307,7 @@ func (b *Buffer) retry(ctx context.Context, g group, token int64, first error) {
 		placements, err = b.cfg.Reinsert(ctx, g.msgs, token)
 		// One good ping may only mean that an outage has just ended, which is the
 		// worst moment to turn one commit into thousands.
-		there := err != nil && len(g.commits) > 1 && b.cfg.Ping(ctx) == nil
+		there := err != nil && len(g.waiters) > 1 && b.cfg.Ping(ctx) == nil
 		if split = there && (wasThere || errors.Is(err, store.ErrRejected)); split {
 			return nil
 		}
@@ -315,9 +316,9 @@ func (b *Buffer) retry(ctx context.Context, g group, token int64, first error) {
 	})
 	switch {
 	case split:
-		for _, c := range g.commits {
-			if alone := b.gather([]*commit{c}); len(alone.commits) > 0 {
-				b.cfg.Group.Go(func(ctx context.Context) { b.retry(ctx, alone, token, first) })
+		for _, w := range g.waiters {
+			if alone := b.gather([]*waiter{w}); len(alone.waiters) > 0 {
+				b.cfg.Goroutines.Go(func(ctx context.Context) { b.retry(ctx, alone, token, first) })
 			}
 		}
 		return
@@ -329,23 +330,23 @@ func (b *Buffer) retry(ctx context.Context, g group, token int64, first error) {
 	default:
 		err = fmt.Errorf("msgflux: the store did not confirm the message, which %w: %w", ErrInDoubt, err)
 	}
-	b.answer(g.commits, placements, err)
+	b.answer(g.waiters, placements, err)
 }
 
 // answer gives each caller its part of the placements, or the error.
-func (b *Buffer) answer(commits []*commit, placements []store.Placement, err error) {
+func (b *Buffer) answer(waiters []*waiter, placements []store.Placement, err error) {
 	var places int64
-	for _, c := range commits {
-		places += c.places
+	for _, w := range waiters {
+		places += w.places
 	}
 	b.room.Release(places)
-	for _, c := range commits {
-		if c.err = err; err == nil {
-			c.placements, placements = placements[:len(c.Msgs)], placements[len(c.Msgs):]
+	for _, w := range waiters {
+		if w.err = err; err == nil {
+			w.placements, placements = placements[:len(w.Msgs)], placements[len(w.Msgs):]
 		}
-		if c.settled.Swap(true) && c.Unattended != nil {
-			b.cfg.Group.Go(func(ctx context.Context) { c.Unattended(ctx, c.placements, c.err) })
+		if w.over.Swap(true) && w.Unattended != nil {
+			b.cfg.Goroutines.Go(func(ctx context.Context) { w.Unattended(ctx, w.placements, w.err) })
 		}
-		close(c.done)
+		close(w.done)
 	}
 }

@@ -52,7 +52,7 @@ func start(t *testing.T, capacity int) (b *groupcommit.Buffer, stored func() []s
 	t.Cleanup(func() { group.Stop(context.Background()) })
 	b = groupcommit.New(groupcommit.Config{
 		Insert: insert, Reinsert: insert, NewToken: func() int64 { return 1 }, Ping: func(context.Context) error { return nil },
-		Capacity: capacity, Group: group, Closing: t.Context(), ErrFull: errFull, ErrClosed: errClosed,
+		Capacity: capacity, Goroutines: group, Closing: t.Context(), ErrFull: errFull, ErrClosed: errClosed,
 	})
 	group.Go(b.Run)
 	return b, func() []string {

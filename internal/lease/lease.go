@@ -31,8 +31,8 @@ func NewToken() int64 { return rand.Int64N(math.MaxInt64) + 1 }
 type Holder interface {
 	// Lose stops the work, since another process may take it over. It must not block.
 	Lose()
-	// Proceed lets a suspect run, and reports false if it cannot. See [Table.Detain].
-	Proceed() bool
+	// RunSuspect lets a suspect run, and reports false if it cannot. See [Table.QueueSuspect].
+	RunSuspect() bool
 	// Settled ends the lease. applied is false if the outcome changed nothing.
 	Settled(outcome store.Outcome, applied bool)
 }

@@ -92,7 +92,7 @@ type holder struct {
 }
 
 func (h holder) Lose()                                 { h.add("lost %d", h.seq) }
-func (h holder) Proceed() bool                         { h.add("proceed %d", h.seq); return true }
+func (h holder) RunSuspect() bool                      { h.add("proceed %d", h.seq); return true }
 func (h holder) Settled(_ store.Outcome, applied bool) { h.add("settled %d %v", h.seq, applied) }
 
 // hold returns a running table with n leases of a minute.
@@ -126,7 +126,7 @@ func TestLeaseLastsWhileItIsRenewed(t *testing.T) {
 
 		r.Settle(leases[1], complete, false)
 		pass(time.Hour)
-		equal(t, "its outcome is kept, and claims wait", fmt.Sprint(r.since(), r.Stuck()), "true")
+		equal(t, "its outcome is kept, and claims wait", fmt.Sprint(r.since(), r.WritesFailing()), "true")
 		equal(t, "unwritten at a flush", r.Flush(t.Context()), 1)
 	})
 }
@@ -139,7 +139,7 @@ func TestRefusedOutcomeIsGivenUpAlone(t *testing.T) {
 		r.Settle(leases[2], complete, false)
 		pass(time.Second)
 		equal(t, "at once", r.since(), "settled 1 true, settled 2 true")
-		equal(t, "claims wait", r.Stuck(), false)
+		equal(t, "claims wait", r.WritesFailing(), false)
 		pass(2 * time.Minute)
 		equal(t, "after a lease", r.since(), "settled 0 false")
 	})
@@ -149,7 +149,7 @@ func TestSuspectsRunOneAtATime(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r, leases := hold(t, 3)
 		for _, l := range leases {
-			r.Detain(l)
+			r.QueueSuspect(l)
 		}
 		pass(time.Second)
 		r.Settle(leases[0], complete, false)

@@ -68,7 +68,7 @@ func (w *writer) submit(one settlement) {
 	}
 }
 
-// locked returns cond, evaluated under the lock.
+// locked returns a function that evaluates cond under the lock.
 func (w *writer) locked(cond func() bool) func() bool {
 	return func() bool {
 		w.mu.Lock()
@@ -92,7 +92,8 @@ func (t *Table) RunWriter(ctx context.Context) {
 		w.mu.Unlock()
 
 		again, wait := t.write(ctx, batch)
-		// An outcome that fails alone holds up no claim, unless a claim could take it over.
+		// Claims pause while outcomes cannot be written. One that the store refuses by
+		// itself pauses them only once its lease has expired, when a claim could take it over.
 		stuck := slices.ContainsFunc(again, func(one settlement) bool { return !one.alone || one.lease.expired(time.Now()) })
 		if !stuck {
 			t.cfg.Writing.Idle()
@@ -117,7 +118,7 @@ func (t *Table) RunWriter(ctx context.Context) {
 // renewed, and outcomes are kept for when it is over.
 func (t *Table) write(ctx context.Context, batch []settlement) (again []settlement, wait time.Duration) {
 	t.mu.Lock()
-	began, clock := time.Now(), t.renewed
+	began, storeWorked := time.Now(), t.renewed
 	t.mu.Unlock()
 	failed, err := t.writeAround(ctx, batch)
 	if wait = t.cfg.Writing.Note(ctx, err); err == nil {
@@ -127,13 +128,13 @@ func (t *Table) write(ctx context.Context, batch []settlement) (again []settleme
 	w := &t.writer
 	w.mu.Lock()
 	if w.flushing {
-		clock = time.Now() // a flush cannot wait for an outage to end
+		storeWorked = time.Now() // a flush cannot wait for an outage to end
 	}
 	var hopeless []settlement
 	for _, one := range failed {
 		if one.failing.IsZero() {
 			one.failing = began
-		} else if stale := one.lease.stale.Load(); stale || clock.Sub(one.failing) > t.cfg.Duration {
+		} else if stale := one.lease.stale.Load(); stale || storeWorked.Sub(one.failing) > t.cfg.Duration {
 			if hopeless = append(hopeless, one); w.flushing && !stale {
 				w.givenUp++
 			}
@@ -209,8 +210,8 @@ func (t *Table) conclude(batch []settlement, applied func(store.Lease) bool) {
 	var wake []string
 	for i := range batch {
 		s, l := &batch[i], batch[i].lease
-		if s.outcome.Action == store.Keep {
-			if !applied(l.Lease) || !l.Holder.Proceed() {
+		if s.outcome.Action == store.Keep { // a suspect's failure, recorded in advance
+			if !applied(l.Lease) || !l.Holder.RunSuspect() {
 				t.Release(l)
 			}
 			continue
@@ -224,9 +225,9 @@ func (t *Table) conclude(batch []settlement, applied func(store.Lease) bool) {
 	t.cfg.Wake(wake)
 }
 
-// Stuck reports whether outcomes are waiting for the store to take them. A claim made
+// WritesFailing reports whether outcomes are waiting for the store to take them. A claim made
 // now could take over, as lapsed, work that this process has already done.
-func (t *Table) Stuck() bool { return t.writer.locked(func() bool { return t.writer.stuck })() }
+func (t *Table) WritesFailing() bool { return t.writer.locked(func() bool { return t.writer.stuck })() }
 
 // Flush stops lingering, and waits until all is written or given up, or ctx ends.
 // It returns the number of outcomes that did not reach the store.

@@ -8,7 +8,7 @@ import (
 	"github.com/msgflux-go/msgflux/store"
 )
 
-// trials is the line of suspects.
+// trials is the suspects that wait to run, and the one that is running.
 type trials struct {
 	mu      sync.Mutex
 	waiting deque.Deque[*Lease]
@@ -16,10 +16,10 @@ type trials struct {
 	closed  bool
 }
 
-// Detain takes a suspect: a delivery that may be the one that kills its process.
-// Suspects run one at a time. Each is first charged a failure in the store, which its
-// own outcome overwrites, so only the guilty one is left with the charge.
-func (t *Table) Detain(l *Lease) {
+// QueueSuspect takes a suspect: a delivery that may be the one that kills its process.
+// Suspects run one at a time. A failure is first recorded for each in the store. Its
+// own outcome overwrites that, so the failure stays only if the process dies meanwhile.
+func (t *Table) QueueSuspect(l *Lease) {
 	t.trials.mu.Lock()
 	defer t.trials.mu.Unlock()
 	l.suspect = true
@@ -27,8 +27,9 @@ func (t *Table) Detain(l *Lease) {
 	t.nextTrial()
 }
 
-// nextTrial charges the next suspect. Outcomes are written in order, so the last
-// suspect is cleared before this one can end the process. trials.mu is held.
+// nextTrial records the next suspect's failure, and conclude lets it run once that is
+// written. Outcomes are written in order, so the previous suspect's is stored before
+// this one can end the process. trials.mu is held.
 func (t *Table) nextTrial() {
 	for (t.trials.current == nil || t.trials.closed) && t.trials.waiting.Len() > 0 {
 		l := t.trials.waiting.PopFront()

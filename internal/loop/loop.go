@@ -116,13 +116,6 @@ func Sleep(ctx context.Context, d time.Duration) bool { return Signal(nil).Wait(
 // Outlast returns a context that ends d after ctx does.
 func Outlast(ctx context.Context, d time.Duration) (context.Context, func()) {
 	later, cancel := context.WithCancel(context.Background())
-	go func() {
-		select {
-		case <-ctx.Done():
-			Sleep(later, d)
-			cancel()
-		case <-later.Done():
-		}
-	}()
-	return later, cancel
+	stop := context.AfterFunc(ctx, func() { Sleep(later, d); cancel() })
+	return later, func() { stop(); cancel() }
 }

@@ -46,8 +46,8 @@ type Loss[T any] struct {
 
 // Set is safe for concurrent use once its channels have been added.
 type Set[T any] struct {
-	// Lost is told of the copies that a call has dropped, before that call returns.
-	Lost func([]Loss[T])
+	// Lost is told of each copy that a call has dropped, before that call returns.
+	Lost func(Loss[T])
 	// ErrFull and ErrClosed are wrapped by the errors for those two refusals.
 	ErrFull, ErrClosed error
 
@@ -189,8 +189,8 @@ func (s *Set[T]) putAndUnlock(b Batch[T], reserved []need[T]) {
 	for _, c := range filled {
 		c.cfg.Signal()
 	}
-	if len(lost) > 0 {
-		s.Lost(lost)
+	for _, l := range lost {
+		s.Lost(l)
 	}
 }
 

@@ -27,7 +27,7 @@ type rig struct {
 
 func newRig() *rig {
 	r := new(rig)
-	r.ErrFull, r.ErrClosed, r.Lost = errFull, errClosed, func(l []memq.Loss[string]) { r.lost = append(r.lost, l...) }
+	r.ErrFull, r.ErrClosed, r.Lost = errFull, errClosed, func(l memq.Loss[string]) { r.lost = append(r.lost, l) }
 	return r
 }
 
@@ -102,8 +102,8 @@ func TestWaiterHoldsNoRoomUntilItHasAll(t *testing.T) {
 
 type handler struct{ lent int }
 
-func (h *handler) Lend()                   { h.lent++ }
-func (h *handler) Reclaim(context.Context) { h.lent-- }
+func (h *handler) Lend()                    { h.lent++ }
+func (h *handler) TakeBack(context.Context) { h.lent-- }
 
 func TestWaitThatWouldCloseACycleIsRefused(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
@@ -116,7 +116,7 @@ func TestWaitThatWouldCloseACycleIsRefused(t *testing.T) {
 		equal(t, "slots lent", h.lent, 1)
 		equal(t, "refused", errors.Is(r.publish(t.Context(), one("z", a), memq.Caller[string]{Handler: h, Own: b}), errFull), true)
 
-		r.RefuseOutsiders()
+		r.RefuseNonHandlers()
 		equal(t, "an outsider", r.publish(t.Context(), one("z", a), memq.Caller[string]{}), errClosed)
 		b.Take()
 		equal(t, "the handler", <-done, nil)

@@ -39,7 +39,7 @@ type Reservation[T any] struct {
 // handler that would make room may need that very slot.
 type Lender interface {
 	Lend()
-	Reclaim(context.Context)
+	TakeBack(context.Context)
 }
 
 // Caller describes who is publishing.
@@ -167,7 +167,7 @@ func (s *Set[T]) reserve(ctx context.Context, w waiter[T]) error {
 func (s *Set[T]) await(ctx context.Context, w *waiter[T]) error {
 	if w.Handler != nil {
 		w.Handler.Lend()
-		defer w.Handler.Reclaim(ctx)
+		defer w.Handler.TakeBack(ctx)
 	}
 	select {
 	case err := <-w.answer:
@@ -287,8 +287,8 @@ func (c *Channel[T]) errFull(detail string) error {
 	return fmt.Errorf("%w: the channel of %q is at its capacity of %d%s", c.set.ErrFull, c.cfg.Name, c.cfg.Capacity, detail)
 }
 
-// RefuseOutsiders ends, now and from now on, the waits of callers that are not handlers.
-func (s *Set[T]) RefuseOutsiders() {
+// RefuseNonHandlers ends, now and from now on, the waits of callers that are not handlers.
+func (s *Set[T]) RefuseNonHandlers() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.closing = true

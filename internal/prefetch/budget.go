@@ -60,7 +60,7 @@ type Budget struct {
 	turn     int64     // counts the grants of free slots
 	starving bool      // a consumer that holds nothing found no slot to claim for
 	nextPoll time.Time // when every consumer is claimed for
-	review   time.Time // when to look for a surplus again, or zero
+	nextTrim time.Time // when to look for a surplus again, or zero
 }
 
 // New returns a budget with no queues.
@@ -87,7 +87,7 @@ func (b *Budget) Plan(track Track) (wants []Want, wait time.Duration) {
 		wait = b.ringAlarms(now).Sub(now)
 	}
 
-	var known, guessed []Want
+	var known, guessed []Want // for work that is known to be there, and for polls
 	for _, q := range b.queues {
 		if q.track != track || q.work == noWork {
 			continue
@@ -142,7 +142,7 @@ func (b *Budget) Offer(msgs []store.Message, wants []Want) []Want {
 	now := time.Now()
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	wants = slices.DeleteFunc(wants, func(w Want) bool { return w.Queue.behind || w.Queue.pace.slow() })
+	wants = slices.DeleteFunc(wants, func(w Want) bool { return w.Queue.behind || w.Queue.meter.slow() })
 	for i := range wants {
 		w, q := &wants[i], wants[i].Queue
 		for room, bytes := min(q.room(now), len(w.Messages)), q.bytes; w.Limit < room && bytes < q.maxBytes; w.Limit++ {
@@ -165,26 +165,26 @@ func (b *Budget) reserve(w Want) {
 	}
 }
 
-// share lowers each want to its consumer's own allowance and an equal part of the
+// share lowers each want to its consumer's own read-ahead and an equal part of the
 // spare slots, and returns the slots that are left. If there are too few to go round,
 // they go to those who have waited longest.
 func (b *Budget) share(wants []Want, spare int, now time.Time) int {
 	slices.SortStableFunc(wants, func(v, w Want) int { return cmp.Compare(v.Queue.lastTurn, w.Queue.lastTurn) })
 	for i := range wants {
 		w, others := &wants[i], len(wants)-i-1
-		own := min(w.Limit, max(0, w.Queue.allowance(now)-w.Queue.pending()))
+		own := min(w.Limit, max(0, w.Queue.readAhead(now)-w.Queue.pending()))
 		slots := min(w.Limit-own, (spare+others)/(others+1))
 		w.Limit, spare = own+slots, spare-slots
 	}
 	return spare
 }
 
-// openings is the number of slots to fetch work for. A slot that comes free is taken
-// at once by any work that is ready, so it is never seen to be free. Where there may
-// be such work, one message is fetched all the same, to wait for its turn.
+// openings is the number of slots to fetch work for: those that are free. But while a
+// channel or a fast consumer has work ready, it takes each slot as soon as that frees,
+// and none is ever seen free. One message is then fetched anyway, to wait for its turn.
 func (b *Budget) openings(now time.Time) int {
 	free := b.cfg.FreeSlots()
-	if free == 0 && (b.cfg.SharesSlots || slices.ContainsFunc(b.queues, func(q *Queue) bool { return q.pace.turnover(now, q.lane.Limit()) > 0 })) {
+	if free == 0 && (b.cfg.SharesSlots || slices.ContainsFunc(b.queues, func(q *Queue) bool { return q.meter.turnover(now, q.lane.Limit()) > 0 })) {
 		return 1
 	}
 	return free
@@ -200,7 +200,7 @@ func (b *Budget) spare(now time.Time) int {
 			pending = q.items.Len()
 		}
 		if pending > 0 {
-			spare -= min(max(0, pending-q.allowance(now)), q.lane.Startable())
+			spare -= min(max(0, pending-q.readAhead(now)), q.lane.Startable())
 		}
 	}
 	return max(spare, 0)
@@ -216,7 +216,7 @@ func (b *Budget) trim(now time.Time) (surplus []Item) {
 		if q.items.Len() == 0 {
 			continue
 		}
-		excess := max(0, q.items.Len()-2*q.allowance(now))
+		excess := max(0, q.items.Len()-2*q.readAhead(now))
 		starting := min(excess, q.lane.Startable(), openings)
 		kept := min(excess-starting, slack)
 		openings, slack = openings-starting, slack-kept
@@ -225,9 +225,9 @@ func (b *Budget) trim(now time.Time) (surplus []Item) {
 		}
 		queued += q.items.Len()
 	}
-	if !now.Before(b.review) {
-		if b.review = (time.Time{}); queued > b.slack() {
-			b.review = now.Add(horizon)
+	if !now.Before(b.nextTrim) {
+		if b.nextTrim = (time.Time{}); queued > b.slack() {
+			b.nextTrim = now.Add(horizon)
 		}
 	}
 	return surplus
@@ -239,8 +239,8 @@ func (b *Budget) ringAlarms(now time.Time) (next time.Time) {
 	if polling {
 		b.nextPoll = now.Add(b.cfg.PollInterval)
 	}
-	if next = b.nextPoll; !b.review.IsZero() && b.review.Before(next) {
-		next = b.review
+	if next = b.nextPoll; !b.nextTrim.IsZero() && b.nextTrim.Before(next) {
+		next = b.nextTrim
 	}
 	for _, q := range b.queues {
 		rung, _ := slices.BinarySearchFunc(q.alarms, now.Add(1), time.Time.Compare)

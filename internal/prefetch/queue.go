@@ -36,13 +36,13 @@ type Lane interface {
 	Signal()
 }
 
-// prospect is what is known of a consumer's work in the store.
-type prospect int
+// storedWork is what is known of a consumer's work in the store.
+type storedWork int
 
 const (
-	noWork       prospect = iota
-	possibleWork          // a poll is due
-	knownWork             // a wake-up, an alarm or the last claim said so
+	noWork       storedWork = iota
+	possibleWork            // a poll is due
+	knownWork               // a wake-up, an alarm or the last claim said so
 )
 
 // Queue is one consumer's leased work in this process.
@@ -56,9 +56,9 @@ type Queue struct {
 	reserved int // places kept for a claim or an insert under way
 	held     int // items from Accept until Settled
 	bytes    int // of their payloads
-	pace     pace
+	meter    turnoverMeter
 	alarms   []time.Time // rising
-	work     prospect
+	work     storedWork
 	track    Track
 	lastTurn int64
 	behind   bool // the store had more than there was room for
@@ -77,10 +77,10 @@ func (q *Queue) Name() string { return q.name }
 
 func (q *Queue) pending() int { return q.items.Len() + q.reserved }
 
-// allowance is how many items the consumer may hold with no free slot for them: its
+// readAhead is how many items the consumer may hold with no free slot for them: its
 // turnover, and the next one if it is waiting for its rate limit.
-func (q *Queue) allowance(now time.Time) int {
-	n := q.pace.turnover(now, q.lane.Limit())
+func (q *Queue) readAhead(now time.Time) int {
+	n := q.meter.turnover(now, q.lane.Limit())
 	if q.lane.Startable() == 0 && q.lane.Running() < q.lane.Limit() {
 		n++
 	}
@@ -92,7 +92,7 @@ func (q *Queue) room(now time.Time) int {
 	if q.closed || q.bytes >= q.maxBytes {
 		return 0
 	}
-	return min(q.lane.Startable()+q.allowance(now)-q.items.Len(), maxHeld+q.lane.Limit()-q.held) - q.reserved
+	return min(q.lane.Startable()+q.readAhead(now)-q.items.Len(), maxHeld+q.lane.Limit()-q.held) - q.reserved
 }
 
 // Claimed records how a claim went, before its Accept: whether the store has more,
@@ -119,9 +119,9 @@ func (q *Queue) Accept(reserved int, items []Item) (others []Item) {
 			q.items.PushBack(item)
 		}
 	}
-	// A long queue needs a later look, in case its handlers turn slow.
-	if b.review.IsZero() && q.items.Len() > b.slack() {
-		b.review = time.Now().Add(horizon)
+	// Have Plan look at a long queue again soon, to hand some back if its handlers turn slow.
+	if b.nextTrim.IsZero() && q.items.Len() > b.slack() {
+		b.nextTrim = time.Now().Add(horizon)
 		b.changed[Together].Poke()
 	}
 	if q.work != noWork {
@@ -135,9 +135,9 @@ func (q *Queue) Accept(reserved int, items []Item) (others []Item) {
 	return others
 }
 
-// Readmit queues, at the front, an item that Accept returned. It reports false if the
+// Requeue queues, at the front, an item that Accept returned. It reports false if the
 // queue is closed.
-func (q *Queue) Readmit(item Item) bool {
+func (q *Queue) Requeue(item Item) bool {
 	q.budget.mu.Lock()
 	open := !q.closed
 	if open {
@@ -153,7 +153,7 @@ func (q *Queue) Readmit(item Item) bool {
 func (q *Queue) Wake() {
 	q.budget.mu.Lock()
 	defer q.budget.mu.Unlock()
-	if delay := q.pace.headStart(q.lane.Running()); delay > 0 && !q.behind {
+	if delay := q.meter.claimDelay(q.lane.Running()); delay > 0 && !q.behind {
 		q.addAlarm(time.Now().Add(delay))
 		return
 	}
@@ -193,7 +193,7 @@ func (q *Queue) Ready() bool {
 	return q.items.Len() > 0
 }
 
-// replanIfLow asks for a new plan if this consumer is running out of work, or another
+// replanIfLow wakes the claim loop if this consumer is running out of work, or another
 // is waiting for a slot. It runs for every item, so it uses the last measured turnover.
 func (q *Queue) replanIfLow() {
 	b := q.budget
@@ -201,7 +201,7 @@ func (q *Queue) replanIfLow() {
 		b.starving = false
 		b.changed[Together].Poke()
 		b.changed[Apart].Poke()
-	} else if q.work != noWork && q.reserved == 0 && q.items.Len() <= q.pace.lastTurnover/2 {
+	} else if q.work != noWork && q.reserved == 0 && q.items.Len() <= q.meter.lastTurnover/2 {
 		b.changed[q.track].Poke()
 	}
 }
@@ -210,7 +210,7 @@ func (q *Queue) replanIfLow() {
 func (q *Queue) Ran(began time.Time, took time.Duration) {
 	q.budget.mu.Lock()
 	defer q.budget.mu.Unlock()
-	q.pace.record(began.Add(took), took)
+	q.meter.record(began.Add(took), took)
 }
 
 // Settled ends the hold on an item of the given size.

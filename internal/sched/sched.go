@@ -1,4 +1,5 @@
-// Package sched shares a fixed number of slots among lanes of tasks.
+// Package sched shares a fixed number of slots among lanes of tasks. On a bus, a lane
+// is a consumer, a task is one dispatch, and a call is one call of its handler.
 //
 // A call needs one of the scheduler's slots and one of its lane's. Lanes that may
 // have work wait in one queue. A worker takes one task from the first and sends that
@@ -43,8 +44,8 @@ type Task interface {
 	Cancel(cause error)
 	// EndedBefore reports whether the call was cancelled, or timed out, before t.
 	EndedBefore(t time.Time) bool
-	// Yields reports whether a drain should interrupt the task's wait between calls.
-	Yields() bool
+	// InterruptOnDrain reports whether a drain should interrupt the task's wait between calls.
+	InterruptOnDrain() bool
 }
 
 // Source supplies one lane's tasks.
@@ -81,7 +82,7 @@ type Config struct {
 // Scheduler is safe for concurrent use.
 type Scheduler struct {
 	cfg  Config
-	free atomic.Int64 // slots; written under mu, and below zero after a hurried Reclaim
+	free atomic.Int64 // slots; written under mu, and below zero if a TakeBack could not wait
 
 	mu        spin.Mutex
 	lanes     []*Lane
@@ -107,8 +108,8 @@ type worker struct {
 	// seat is the task's, during a call. Whoever clears it ends the task: the worker,
 	// or the watchdog if the call does not return.
 	seat atomic.Pointer[Seat]
-	// stuck is set when its call was abandoned but keeps its place in the lane.
-	stuck bool
+	// keepsPlace is set when its call was abandoned but keeps its place in the lane.
+	keepsPlace bool
 }
 
 // New starts no goroutine until a lane is signalled.
@@ -172,12 +173,12 @@ func (l *Lane) sleepersFull() bool { return int(l.sleeping.Load()) >= l.schedule
 func (l *Lane) Signal() {
 	l.scheduler.mu.Lock()
 	defer l.scheduler.mu.Unlock()
-	l.scheduler.offer(l)
-	l.scheduler.rouse()
+	l.scheduler.enqueue(l)
+	l.scheduler.wakeWorker()
 }
 
-// offer gives a lane a place in the queue for slots, if it could use one.
-func (s *Scheduler) offer(l *Lane) {
+// enqueue gives a lane a place in the queue for slots, if it could use one.
+func (s *Scheduler) enqueue(l *Lane) {
 	if !l.queued && l.Running() < l.limit {
 		l.queued = true
 		s.turns.PushBack(l)
@@ -186,8 +187,8 @@ func (s *Scheduler) offer(l *Lane) {
 
 func (s *Scheduler) runnable() bool { return !s.stopped && s.Free() > s.returning && s.turns.Len() > 0 }
 
-// rouse wakes or starts one worker, if there is something for it to do.
-func (s *Scheduler) rouse() {
+// wakeWorker wakes or starts one worker, if there is something for it to do.
+func (s *Scheduler) wakeWorker() {
 	if s.waking || !s.runnable() {
 		return
 	}
@@ -230,7 +231,7 @@ func (s *Scheduler) next() (Task, *Seat) {
 		seat := t.Seat()
 		seat.hasSlot = true
 		if more {
-			s.offer(l)
+			s.enqueue(l)
 		}
 		return t, seat
 	}
@@ -238,7 +239,7 @@ func (s *Scheduler) next() (Task, *Seat) {
 }
 
 // throttle reports whether the lane must wait for its limiter. If so, and it has
-// work, a timer offers it again when the wait is over.
+// work, a timer queues it again when the wait is over.
 func (s *Scheduler) throttle(l *Lane) bool {
 	d := l.limiter.Wait()
 	switch {
@@ -254,8 +255,8 @@ func (s *Scheduler) throttle(l *Lane) bool {
 			s.mu.Lock()
 			defer s.mu.Unlock()
 			delete(s.throttled, l)
-			s.offer(l)
-			s.rouse()
+			s.enqueue(l)
+			s.wakeWorker()
 			s.noteIdle()
 		})
 	}
@@ -275,8 +276,8 @@ func (s *Scheduler) serve(w *worker) {
 			continue
 		}
 		w.seat.Store(seat)
-		s.watch()
-		s.rouse()
+		s.armWatchdog()
+		s.wakeWorker()
 		s.mu.Unlock()
 		if !s.run(w, t, seat) {
 			break
@@ -305,7 +306,7 @@ func (s *Scheduler) afterCall(w *worker, t Task, seat *Seat) bool {
 	if !w.seat.CompareAndSwap(seat, nil) {
 		s.mu.Lock()
 		seat.lane.abandoned.Add(-1)
-		if w.stuck {
+		if w.keepsPlace {
 			s.vacate(seat)
 		}
 		return false
@@ -313,7 +314,7 @@ func (s *Scheduler) afterCall(w *worker, t Task, seat *Seat) bool {
 	if wait, again := t.Again(); again {
 		s.mu.Lock()
 		cause := s.draining
-		if !s.stopped && (cause == nil || !t.Yields()) {
+		if !s.stopped && (cause == nil || !t.InterruptOnDrain()) {
 			s.vacate(seat)
 			s.sleep(t, wait)
 			return true
@@ -334,7 +335,7 @@ func (s *Scheduler) retire(w *worker) {
 	defer s.mu.Unlock()
 	delete(s.workers, w)
 	s.exited.Poke()
-	s.rouse()
+	s.wakeWorker()
 	s.noteIdle()
 }
 
@@ -342,7 +343,7 @@ func (s *Scheduler) retire(w *worker) {
 func (s *Scheduler) vacate(seat *Seat) {
 	s.freeSlot(seat)
 	seat.lane.running.Add(-1)
-	s.offer(seat.lane)
+	s.enqueue(seat.lane)
 }
 
 func (s *Scheduler) freeSlot(seat *Seat) {
@@ -364,14 +365,14 @@ func (s *Scheduler) sleep(t Task, d time.Duration) {
 		if s.sleepers[t] != nil {
 			delete(s.sleepers, t)
 			l.due.PushBack(t)
-			s.offer(l)
-			s.rouse()
+			s.enqueue(l)
+			s.wakeWorker()
 		}
 	})
 }
 
-// Seat is the scheduler's record of one task, which the task carries to save an
-// allocation. Its zero value is ready for use.
+// Seat records a task's lane and whether it has a slot. The task carries it, to save
+// an allocation. Its zero value is ready for use.
 type Seat struct {
 	// Calling is set by the task while its call runs code that may never return. The
 	// scheduler clears it when it abandons the call.
@@ -396,13 +397,13 @@ func (seat *Seat) Lend() {
 	if seat.hasSlot {
 		s.freeSlot(seat)
 		seat.lent = true
-		s.rouse()
+		s.wakeWorker()
 	}
 }
 
-// Reclaim undoes Lend. It waits for a slot, ahead of tasks that have not started. If
+// TakeBack undoes Lend. It waits for a slot, ahead of tasks that have not started. If
 // ctx ends first it takes a slot too many, and nothing starts until that is made up.
-func (seat *Seat) Reclaim(ctx context.Context) {
+func (seat *Seat) TakeBack(ctx context.Context) {
 	s := seat.lane.scheduler
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -422,5 +423,5 @@ func (seat *Seat) Reclaim(ctx context.Context) {
 		s.free.Add(-1)
 		seat.hasSlot, seat.lent = true, false
 	}
-	s.rouse()
+	s.wakeWorker()
 }

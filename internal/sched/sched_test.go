@@ -69,7 +69,7 @@ func (t *task) Interrupt(error)               { t.log.add("interrupted:" + t.nam
 func (t *task) Seat() *sched.Seat             { return &t.seat }
 func (t *task) Cancel(error)                  {}
 func (t *task) EndedBefore(at time.Time) bool { return !t.ended.IsZero() && t.ended.Before(at) }
-func (t *task) Yields() bool                  { return t.name == "yields" }
+func (t *task) InterruptOnDrain() bool        { return t.name == "yields" }
 
 type source []*task
 
@@ -136,14 +136,14 @@ func TestAbandonedCallsAreBounded(t *testing.T) {
 	})
 }
 
-func TestReclaimEndsWithItsContext(t *testing.T) {
+func TestTakeBackEndsWithItsContext(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		lender := &task{name: "lender", call: func(self *task) {
 			ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
 			defer cancel()
 			self.seat.Lend()
 			time.Sleep(time.Second)
-			self.seat.Reclaim(ctx)
+			self.seat.TakeBack(ctx)
 		}}
 		s, log := run(t, source{lender, {name: "next"}}, source{{name: "borrower", call: func(*task) { time.Sleep(time.Minute) }}})
 		pass(2 * time.Second)

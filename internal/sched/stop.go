@@ -8,24 +8,24 @@ import (
 // This file ends tasks from outside: single calls that will not return, and all of
 // them when the scheduler stops.
 
-// watch makes sure that the watchdog will look at the running calls.
-func (s *Scheduler) watch() {
+// armWatchdog makes sure that the watchdog will look at the running calls.
+func (s *Scheduler) armWatchdog() {
 	if s.watchdog == nil {
-		s.watchdog = time.AfterFunc(time.Second, s.patrol)
+		s.watchdog = time.AfterFunc(time.Second, s.abandonOverdue)
 	}
 }
 
-func (s *Scheduler) patrol() {
+func (s *Scheduler) abandonOverdue() {
 	cutoff := time.Now().Add(-s.cfg.AbandonAfter)
 	s.mu.Lock()
 	s.watchdog = nil
 	overdue := s.detach(func(t Task) bool {
 		if !s.stopped {
-			s.watch()
+			s.armWatchdog()
 		}
 		return t.EndedBefore(cutoff)
 	})
-	s.rouse()
+	s.wakeWorker()
 	s.mu.Unlock()
 	s.dismiss(overdue, s.cfg.Abandon)
 }
@@ -38,7 +38,7 @@ func (s *Scheduler) detach(choose func(Task) bool) (tasks []Task) {
 			continue
 		}
 		seat.Calling.Store(false)
-		if w.stuck = int(seat.lane.abandoned.Add(1)) > s.cfg.MaxAbandoned; w.stuck {
+		if w.keepsPlace = int(seat.lane.abandoned.Add(1)) > s.cfg.MaxAbandoned; w.keepsPlace {
 			s.freeSlot(seat)
 		} else {
 			s.vacate(seat)
@@ -55,21 +55,22 @@ func (s *Scheduler) dismiss(tasks []Task, end func(Task)) {
 		end(t)
 		s.mu.Lock()
 		s.active--
-		s.offer(t.Seat().lane)
-		s.rouse()
+		s.enqueue(t.Seat().lane)
+		s.wakeWorker()
 		s.noteIdle()
 		s.mu.Unlock()
 	}
 }
 
-// Drain interrupts, now and from now on, the tasks that yield. All others go on.
+// Drain interrupts, now and from now on, the tasks that are between two calls and
+// whose InterruptOnDrain says so. All others go on.
 func (s *Scheduler) Drain(cause error) {
 	s.mu.Lock()
 	s.draining = cause
-	yielding := s.takeSleepers(Task.Yields)
+	tasks := s.takeSleepers(Task.InterruptOnDrain)
 	s.noteIdle()
 	s.mu.Unlock()
-	s.dismiss(yielding, func(t Task) { t.Interrupt(cause) })
+	s.dismiss(tasks, func(t Task) { t.Interrupt(cause) })
 }
 
 // takeSleepers removes the chosen tasks from among those between two calls.

@@ -4,6 +4,8 @@
 // While the store answers, a no is never older than [TrustAbsence]. Once reads have
 // failed or gone unanswered for half a second, the cache is in an outage: it goes
 // by its last list, and keeps reading in the background until a read succeeds.
+//
+// Queries take no lock. The one that orders updates is held only across [loop.Outage.Err].
 package subcache
 
 import (

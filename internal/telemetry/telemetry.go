@@ -1,6 +1,9 @@
 // Package telemetry emits a bus's spans and metrics, by OpenTelemetry's
 // messaging conventions. Names and attributes are computed once for each type
 // and consumer, and with no SDK installed a message costs no allocation.
+//
+// The only lock is that of [Telemetry.Observe], which holds it while it registers
+// the gauges with the meter.
 package telemetry
 
 import (

@@ -3,7 +3,8 @@
 //
 // Every [Publish.Decided] is called exactly once. Publishes that one look finds
 // decided are told in the order in which they were watched, and looks do not overlap.
-// No lock that Watch takes is held during a callback or a call to the store.
+// To that end a look holds a lock of its own while it calls the store and the callbacks,
+// which must therefore not call Look. Watch never waits for that lock.
 package txwatch
 
 import (

@@ -1,0 +1,57 @@
+package prefetch
+
+import "time"
+
+const (
+	// A consumer fetches as much as its handlers get through within the horizon.
+	horizon     = 200 * time.Millisecond
+	maxTurnover = 4096
+	// A consumer is slow if its average dispatch is longer than this. A claim then adds little to it.
+	slowDispatch = 25 * time.Millisecond
+)
+
+// turnoverMeter measures how fast a consumer gets through its work.
+type turnoverMeter struct {
+	start             time.Time // of the current period, which lasts horizon
+	current, previous int       // dispatches ended in it and in the one before
+	average           time.Duration
+	lastTurnover      int
+}
+
+func (m *turnoverMeter) record(now time.Time, took time.Duration) {
+	m.advance(now)
+	m.current++
+	if m.average == 0 {
+		m.average = took
+	}
+	m.average += (took - m.average) / 16
+}
+
+func (m *turnoverMeter) advance(now time.Time) {
+	switch age := now.Sub(m.start); {
+	case age >= 2*horizon:
+		m.start, m.current, m.previous = now, 0, 0
+	case age >= horizon:
+		m.start, m.current, m.previous = m.start.Add(horizon), 0, m.current
+	}
+}
+
+// turnover returns how many items the consumer will get through within the
+// horizon: what it has lately, but no more than its handlers' duration allows.
+func (m *turnoverMeter) turnover(now time.Time, concurrency int) int {
+	m.advance(now)
+	possible := int64(concurrency) * int64(horizon) / int64(max(m.average, 1))
+	m.lastTurnover = int(min(int64(max(m.current, m.previous)), possible, maxTurnover))
+	return m.lastTurnover
+}
+
+func (m *turnoverMeter) slow() bool { return m.average > slowDispatch }
+
+// claimDelay is how long a slow consumer with this many handlers running leaves
+// new work to other processes. It is at most a twentieth of a dispatch.
+func (m *turnoverMeter) claimDelay(running int) time.Duration {
+	if !m.slow() {
+		return 0
+	}
+	return min(time.Duration(running)*3*time.Millisecond, m.average/20, 100*time.Millisecond)
+}
