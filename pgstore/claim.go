@@ -19,8 +19,11 @@ import (
 // count only rows, and not the deliveries in them. The last run may be split, and
 // then its leased part is a new row.
 //
+// A transaction that was open while the consumer got its order can commit messages that
+// have keys and are in no line. missed looks for those, and then nothing is leased.
+//
 // There is a row for each leased run, or one row with an empty mask if there is
-// none. Every row also has the due time of the earliest head, for the cursor.
+// none. Every row also has missed, and the due time of the earliest head, for the cursor.
 const claimSQL = `
 	WITH RECURSIVE start AS MATERIALIZED (
 		SELECT least(@from_due::timestamptz, min(due)) AS due FROM {schema}.rewinds
@@ -55,6 +58,15 @@ const claimSQL = `
 					(@max_bytes::bigint - w.bytes - 1) / greatest((d).size, 1) + 1) AS places
 			) n
 		WHERE w.total < @limit::bigint AND w.bytes < @max_bytes::bigint
+	), missed AS MATERIALIZED (
+		SELECT EXISTS (
+			SELECT FROM walk, LATERAL (
+				SELECT FROM {schema}.messages m
+				WHERE m.seq BETWEEN (run).seq AND (run).seq | 63 AND ((run).mask >> (m.seq & 63)::int) & 1 = 1 AND coalesce(m.key, '') <> ''
+				OFFSET 0
+			) keyed
+			WHERE places > 0 AND (run).key IS NULL AND (SELECT key_order <> {unordered} FROM {schema}.consumers WHERE id = @consumer::bigint)
+		) AS missed
 	), picked AS MATERIALIZED (
 		SELECT (run).*, total, bytes, (run).lapses + ((run).state = {leased})::int AS new_lapses,
 			CASE WHEN places = bit_count((run).mask::bit(64)) THEN (run).mask ELSE (
@@ -62,7 +74,7 @@ const claimSQL = `
 					SELECT b FROM generate_series(0, 63) b WHERE ((run).mask >> b) & 1 = 1 ORDER BY b LIMIT places
 				) lowest
 			) END AS taken
-		FROM walk WHERE places > 0
+		FROM walk WHERE places > 0 AND NOT (SELECT missed FROM missed)
 	), whole AS (
 		UPDATE {schema}.deliveries d
 		SET state = {leased}, token = @token::bigint, due = {now} + @duration::bigint * {us}, lapses = p.new_lapses
@@ -75,9 +87,8 @@ const claimSQL = `
 		SELECT seq, taken, consumer, @token::bigint, {now} + @duration::bigint * {us}, since, size, new_lapses, {leased}, type
 		FROM picked WHERE taken <> mask
 	)
-	SELECT (extract(epoch FROM first.due) * 1000000)::bigint,
-		coalesce(seq, 0), coalesce(taken, 0), coalesce(new_lapses, 0), coalesce(type, ''),
-		key IS NOT NULL AS in_line, coalesce(id, 0) < 0 AS out_of_turn,
+	SELECT (extract(epoch FROM first.due) * 1000000)::bigint, (SELECT missed FROM missed),
+		coalesce(seq, 0), coalesce(taken, 0), coalesce(new_lapses, 0), coalesce(type, ''), coalesce(id, 0) < 0 AS out_of_turn,
 		coalesce((extract(epoch FROM picked.due) * 1000000)::bigint, 0), coalesce(total, 0), coalesce(bytes, 0)
 	FROM (SELECT min(due) AS due FROM heads) first LEFT JOIN picked ON true`
 
@@ -117,10 +128,10 @@ type claim struct {
 }
 
 type claimedRun struct {
-	seq, mask, due    int64
-	lapses            int
-	typ               string
-	inLine, outOfTurn bool
+	seq, mask, due int64
+	lapses         int
+	typ            string
+	outOfTurn      bool
 }
 
 // Claim implements [store.Store]. Leasing and fetching are two transactions, so
@@ -141,8 +152,8 @@ func (s *Store) Claim(ctx context.Context, req store.ClaimRequest) (res store.Cl
 			}
 			var again []*claim
 			for _, c := range todo {
-				if c.lines.lining {
-					if err := s.lineUpBacklog(ctx, conn, c.Consumer); err != nil {
+				if c.lines.lining || c.lines.missed {
+					if err := s.lineUpBacklog(ctx, conn, c); err != nil {
 						return err
 					}
 				}
@@ -189,13 +200,13 @@ func (s *Store) lease(ctx context.Context, conn *pgxpool.Conn, req store.ClaimRe
 		}
 		var r claimedRun
 		var total, bytes int
-		dest := []any{&c.found.due, &r.seq, &r.mask, &r.lapses, &r.typ, &r.inLine, &r.outOfTurn, &r.due, &total, &bytes}
+		dest := []any{&c.found.due, &c.lines.missed, &r.seq, &r.mask, &r.lapses, &r.typ, &r.outOfTurn, &r.due, &total, &bytes}
 		each(t.add(claimSQL, p), dest, func() {
 			if r.mask != 0 {
 				c.runs, c.total, c.bytes = append(c.runs, r), max(c.total, total), max(c.bytes, bytes)
 			}
 		})
-		into(t.add(linesSQL, p), &c.found.seq, &c.found.touch, &c.lines.unmoved, &c.lines.ordered, &c.lines.lining)
+		into(t.add(linesSQL, p), &c.found.seq, &c.found.touch, &c.lines.unmoved, &c.lines.lining)
 	}
 	return t.commitOn(ctx, conn)
 }
@@ -211,7 +222,7 @@ func (c *claim) conclude() (again bool) {
 }
 
 func (c *claim) linesHaveWork() bool {
-	return c.found.seq != nil || c.found.touch != nil || c.lines.unmoved || c.lines.lining
+	return c.found.seq != nil || c.found.touch != nil || c.lines != lines{}
 }
 
 func (c *claim) mayHaveMore(now horizon) bool {

@@ -58,7 +58,6 @@ func (s *Store) fetch(ctx context.Context, conn *pgxpool.Conn, token int64, clai
 	var withheld []store.Outcome
 	for _, c := range claims {
 		before := len(withheld)
-		missed := false // a message that has a key and is in no line
 		for _, e := range c.inOrder() {
 			lease := store.Lease{Consumer: c.Consumer, Seq: e.seq, Token: token}
 			p := pasts[deliveryKey{e.seq, c.id}]
@@ -68,9 +67,6 @@ func (s *Store) fetch(ctx context.Context, conn *pgxpool.Conn, token int64, clai
 			case p.completed || !found:
 				// Its handler committed the completion, and died before the run was told.
 				withheld = append(withheld, store.Outcome{Lease: lease, Action: store.Complete})
-			case c.lines.ordered && !e.run.inLine && msgs[i].Key != "":
-				missed = true
-				fallthrough
 			case e.run.outOfTurn:
 				// It must take its place in its key's line first.
 				withheld = append(withheld, store.Outcome{Lease: lease, Action: store.Release, Counts: p.counts})
@@ -78,11 +74,6 @@ func (s *Store) fetch(ctx context.Context, conn *pgxpool.Conn, token int64, clai
 				msg := msgs[i].Message
 				msg.Type = e.run.typ
 				res.Deliveries = append(res.Deliveries, store.Delivery{Lease: lease, Message: msg, Counts: p.counts})
-			}
-		}
-		if missed {
-			if err := s.lineUpAgain(ctx, conn, c.Consumer); err != nil {
-				return err
 			}
 		}
 		if len(withheld) > before && !slices.Contains(res.More, c.Consumer) {

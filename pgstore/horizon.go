@@ -13,7 +13,8 @@ import (
 const (
 	lookEvery = 100 * time.Millisecond
 	// Cursors pass a transaction that has been writing for this long, and are all
-	// reset when it ends.
+	// reset when it ends. Only the search for arrivals still waits for it, since finding
+	// an arrival one claim late would let a later message of its key go first.
 	slowWriter = 5 * time.Second
 )
 
@@ -97,8 +98,9 @@ func (w *writerWatch) record(present position, open []string, now time.Time) {
 		if wr.slow = now.Sub(wr.seen) >= slowWriter; wr.slow {
 			w.nextLook = now // its end must be noticed by the next search
 		} else if wr.after.due.Before(w.horizon.due) {
-			w.horizon.position = wr.after
+			w.horizon.due, w.horizon.touch = wr.after.due, wr.after.touch
 		}
+		w.horizon.seq = min(w.horizon.seq, wr.after.seq)
 		writers[id] = wr
 	}
 	for id, wr := range w.writers {

@@ -19,22 +19,25 @@ func TestTheHorizonStaysBehindOpenWritersUntilTheyAreSlow(t *testing.T) {
 		second  int64
 		open    []string
 		horizon int64
+		arrival int64 // the horizon among arrivals
 		reset   bool
 	}{
-		{1, []string{"older than the store"}, 0, false},
-		{2, nil, 2, false},
-		{3, []string{"a"}, 2, false},
-		{4, []string{"b", "a"}, 2, false},
-		{5, []string{"b"}, 3, false},
-		{9, []string{"b", "c"}, 5, false}, // b has become slow
-		{10, []string{"b"}, 10, false},
-		{11, nil, 11, true},
-		{12, nil, 12, false},
+		{1, []string{"older than the store"}, 0, 0, false},
+		{2, nil, 2, 2, false},
+		{3, []string{"a"}, 2, 2, false},
+		{4, []string{"b", "a"}, 2, 2, false},
+		{5, []string{"b"}, 3, 3, false},
+		{9, []string{"b", "c"}, 5, 3, false}, // b has become slow
+		{10, []string{"b"}, 10, 3, false},
+		{11, nil, 11, 11, true},
+		{12, nil, 12, 12, false},
 	} {
 		before := w.current().position
 		w.record(at(look.second), look.open, at(look.second).due)
-		if got := w.current().position; got != at(look.horizon) {
-			t.Fatalf("at second %d the horizon is at %d, want %d", look.second, got.seq, look.horizon)
+		want := at(look.horizon)
+		want.seq = look.arrival
+		if got := w.current().position; got != want {
+			t.Fatalf("at second %d the horizon is at %v, want %v", look.second, got, want)
 		}
 		if look.reset {
 			before = position{}

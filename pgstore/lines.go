@@ -11,12 +11,12 @@ package pgstore
 // lines is what a claim learns about its consumer's lines.
 type lines struct {
 	unmoved bool // there are lines, and the claim left them alone
-	ordered bool // the consumer has an order
-	lining  bool // that order has yet to be applied to the backlog
+	lining  bool // a new order has yet to be applied to the backlog
+	missed  bool // the claim met a message that has a key and is in no line
 }
 
 // linesSQL returns the first arrival and the first touch that are still to be taken
-// in, and then the fields of [lines].
+// in, and then unmoved and lining of [lines].
 const linesSQL = `
 	SELECT (
 			SELECT seq FROM {schema}.deliveries
@@ -29,7 +29,7 @@ const linesSQL = `
 		), NOT @with_keys::boolean AND (
 			SELECT key FROM {schema}.deliveries WHERE consumer = @consumer::bigint AND key IS NOT NULL ORDER BY key LIMIT 1
 		) IS NOT NULL,
-		count(*) FILTER (WHERE key_order <> {unordered}) > 0, count(lining_from) > 0
+		count(lining_from) > 0
 	FROM {schema}.consumers WHERE id = @consumer::bigint`
 
 // lineUpSQL puts about a thousand of the oldest arrivals in their lines. It takes
@@ -76,21 +76,28 @@ const lineUpSQL = `
 	SELECT @consumer::bigint, {now}, min(due) FROM lined WHERE state = {waiting} HAVING min(due) < {now} - {slack}`
 
 // advanceSQL makes the next of each touched line claimable, where nothing holds its key.
+// It also queues a claimable delivery that is not the first of its line. Code for schema
+// version 1 leaves those when it gives back deliveries that were out of turn.
 const advanceSQL = `
 	WITH taken AS (
 		DELETE FROM {schema}.touched_keys
 		WHERE consumer = @consumer::bigint AND id >= @from_touch::bigint
 			AND (SELECT key_order <> {latest_only} AND lining_from IS NULL FROM {schema}.consumers WHERE id = @consumer::bigint)
 		RETURNING keys
-	), first AS MATERIALIZED (
-		SELECT f.* FROM (SELECT DISTINCT unnest(keys) AS key FROM taken) touched, LATERAL (
-			SELECT seq, id, state FROM {schema}.deliveries d
-			WHERE d.consumer = @consumer::bigint AND d.key = touched.key AND d.state <= {queued}
-			ORDER BY d.state, d.seq LIMIT 1
-		) f WHERE f.state = {queued}
+	), front AS MATERIALIZED (
+		SELECT f.*, row_number() OVER (PARTITION BY key ORDER BY state NOT IN ({leased}, {dead_holding}), state = {queued}, seq) = 1 AS first
+		FROM (SELECT DISTINCT unnest(keys) AS key FROM taken) touched, LATERAL (
+			(SELECT seq, id, state FROM {schema}.deliveries d
+				WHERE d.consumer = @consumer::bigint AND d.key = touched.key AND d.state < {queued} ORDER BY d.state, d.seq)
+			UNION ALL
+			(SELECT seq, id, state FROM {schema}.deliveries d
+				WHERE d.consumer = @consumer::bigint AND d.key = touched.key AND d.state = {queued} ORDER BY d.seq LIMIT 1)
+		) f
 	), advanced AS (
-		UPDATE {schema}.deliveries d SET state = CASE WHEN d.due > {now} THEN {failed} ELSE {waiting} END
-		FROM first p WHERE d.seq BETWEEN p.seq AND p.seq AND d.id BETWEEN p.id AND p.id
+		UPDATE {schema}.deliveries d SET state = CASE WHEN NOT p.first THEN {queued} WHEN d.due > {now} THEN {failed} ELSE {waiting} END
+		FROM front p
+		WHERE CASE WHEN p.first THEN p.state = {queued} ELSE p.state IN ({waiting}, {failed}) END
+			AND d.seq BETWEEN p.seq AND p.seq AND d.id BETWEEN p.id AND p.id
 		RETURNING d.due
 	)
 	INSERT INTO {schema}.rewinds (consumer, at, due)
@@ -111,10 +118,11 @@ const collapseSQL = `
 			SELECT * FROM {schema}.deliveries d WHERE d.consumer = @consumer::bigint AND d.key = touched.key OFFSET 0
 		) d
 	), judged AS MATERIALIZED (
-		SELECT seq, id, outdated, min(due) FILTER (WHERE state IN ({waiting}, {failed}, {queued})) OVER whole AS due,
-			NOT bool_or(state <= {dead_holding} AND NOT outdated) OVER whole
-				AND seq = min(seq) FILTER (WHERE state = {queued} AND NOT outdated) OVER whole AS next
-		FROM line WINDOW whole AS (PARTITION BY key)
+		SELECT seq, id, state, outdated, min(due) FILTER (WHERE state IN ({waiting}, {failed}, {queued})) OVER (PARTITION BY key) AS due,
+			row_number() OVER (
+				PARTITION BY key ORDER BY outdated, state > {queued}, state NOT IN ({leased}, {dead_holding}), state = {queued}, seq
+			) = 1 AS first
+		FROM line
 	), replaced AS (
 		DELETE FROM {schema}.deliveries d USING judged p WHERE p.outdated AND d.seq BETWEEN p.seq AND p.seq AND d.id BETWEEN p.id AND p.id
 		RETURNING d.seq, d.mask, d.since, d.type
@@ -126,8 +134,11 @@ const collapseSQL = `
 		SELECT @consumer::bigint, since, seq & -64, bit_or(mask) FROM replaced GROUP BY since, seq & -64
 		ON CONFLICT DO NOTHING
 	), advanced AS (
-		UPDATE {schema}.deliveries d SET state = CASE WHEN p.due > {now} THEN {failed} ELSE {waiting} END, due = p.due
-		FROM judged p WHERE p.next AND d.seq BETWEEN p.seq AND p.seq AND d.id BETWEEN p.id AND p.id
+		UPDATE {schema}.deliveries d
+		SET state = CASE WHEN NOT p.first THEN {queued} WHEN p.due > {now} THEN {failed} ELSE {waiting} END, due = p.due
+		FROM judged p
+		WHERE NOT p.outdated AND CASE WHEN p.first THEN p.state = {queued} ELSE p.state IN ({waiting}, {failed}) END
+			AND d.seq BETWEEN p.seq AND p.seq AND d.id BETWEEN p.id AND p.id
 		RETURNING d.due
 	)
 	INSERT INTO {schema}.rewinds (consumer, at, due)

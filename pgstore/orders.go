@@ -66,20 +66,34 @@ func (s keys) SetOrders(ctx context.Context, orders map[string]store.Order) erro
 	})
 }
 
-// boundBacklogSQL finds where a consumer's backlog begins and ends, once for each new order.
+// boundBacklogSQL finds where a consumer's backlog begins and ends, once for each new
+// order, and again if a claim has met a message that was @missed. It steps from type to
+// type in the index, since a delivery can outlast its subscription.
 const boundBacklogSQL = `
 	UPDATE {schema}.consumers SET (lining_from, lining_to) = (
-		SELECT min(seq + 0) & -64, max(seq + 0) FROM {schema}.subscriptions s, LATERAL (
+		WITH RECURSIVE types AS (
+			SELECT ''::text COLLATE "C" AS type
+			UNION ALL
+			SELECT next.type FROM types t, LATERAL (
+				SELECT type FROM {schema}.deliveries d
+				WHERE d.consumer = @consumer::bigint AND d.type > t.type AND d.state + 0 <= {leased} ORDER BY d.type LIMIT 1
+			) next
+		)
+		SELECT min(seq + 0) & -64, max(seq + 0) | 63 FROM types t, LATERAL (
 			SELECT seq FROM {schema}.deliveries d
-			WHERE d.consumer = s.consumer AND d.type = s.type AND d.state + 0 <= {leased} AND d.key IS NULL ORDER BY d.due OFFSET 0
-		) d
-		WHERE s.consumer = @consumer::bigint)
-	WHERE id = @consumer::bigint AND lining_from = 0`
+			WHERE d.consumer = @consumer::bigint AND d.type = t.type AND d.state + 0 <= {leased} AND d.key IS NULL ORDER BY d.due OFFSET 0
+		) d)
+	WHERE id = @consumer::bigint AND coalesce(lining_from = 0, @missed::boolean AND key_order <> {unordered})`
 
 // lineUpBacklogSQL applies a new order to one page of a consumer's backlog, by
 // rising message number. It takes the messages that have keys out of their runs.
 // Those that wait become arrivals, which claims put in their lines when the last
-// page is done. Those that are leased go straight into their lines, out of turn.
+// page is done, and a later message at the front of such a line makes way for them.
+// Those that are leased go straight into their lines, out of turn.
+//
+// Runs are locked in the order that outcomes use. An outcome that was written meanwhile
+// may have moved a delivery to a row that this statement cannot see, so the page is then
+// done again.
 //
 // A delivery that is out of turn holds its key while its lease lasts, and then goes
 // to its proper place in the line. A negative id marks it, because adding a column
@@ -96,14 +110,18 @@ const lineUpBacklogSQL = `
 				AND consumer + 0 = @consumer::bigint AND state::int IN ({waiting}, {failed}, {leased}) AND key IS NULL
 			ORDER BY seq LIMIT 64
 		) runs
+	), seen AS MATERIALIZED (
+		SELECT seq, id, token, mask FROM {schema}.deliveries
+		WHERE seq BETWEEN (SELECT low FROM page) AND (SELECT high FROM page)
+			AND consumer + 0 = @consumer::bigint AND state::int IN ({waiting}, {failed}, {leased}) AND key IS NULL
+		ORDER BY seq & -64, token, seq, id
+	), locked AS MATERIALIZED (
+		SELECT d.* FROM seen p, LATERAL (
+			SELECT * FROM {schema}.deliveries d WHERE d.seq BETWEEN p.seq AND p.seq AND d.id BETWEEN p.id AND p.id AND d.mask = p.mask FOR UPDATE
+		) d
 	), runs AS MATERIALIZED (
 		SELECT d.*, keyed.mask AS keyed, keyed.seqs, keyed.keys
-		FROM (
-			SELECT * FROM {schema}.deliveries
-			WHERE seq BETWEEN (SELECT low FROM page) AND (SELECT high FROM page)
-				AND consumer + 0 = @consumer::bigint AND state::int IN ({waiting}, {failed}, {leased}) AND key IS NULL
-			ORDER BY seq, id FOR UPDATE
-		) d, LATERAL (
+		FROM locked d, LATERAL (
 			SELECT bit_or(1::bigint << (m.seq & 63)::int) AS mask, array_agg(m.seq) AS seqs, array_agg(m.key) AS keys
 			FROM {schema}.messages m
 			WHERE m.seq BETWEEN d.seq AND d.seq | 63 AND (d.mask >> (m.seq & 63)::int) & 1 = 1 AND coalesce(m.key, '') <> ''
@@ -120,30 +138,29 @@ const lineUpBacklogSQL = `
 		INSERT INTO {schema}.deliveries (seq, id, mask, consumer, token, due, since, size, lapses, state, type, key)
 		SELECT m.seq, -nextval({deliveries_id_seq}), 1::bigint << (m.seq & 63)::int, consumer, token, due, since, size, lapses, {leased}, type, m.key
 		FROM runs, unnest(seqs, keys) m(seq, key) WHERE state = {leased}
+	), made_way AS (
+		UPDATE {schema}.deliveries d SET state = {queued}
+		FROM (SELECT m.key, min(m.seq) AS seq FROM runs, unnest(seqs, keys) m(seq, key) GROUP BY m.key) earliest, LATERAL (
+			SELECT seq, id FROM {schema}.deliveries d
+			WHERE d.consumer = @consumer::bigint AND d.key = earliest.key AND d.state <= {failed} AND d.seq + 0 > earliest.seq OFFSET 0
+		) p
+		WHERE d.seq BETWEEN p.seq AND p.seq AND d.id BETWEEN p.id AND p.id
+		RETURNING d.key
+	), touched AS (
+		INSERT INTO {schema}.touched_keys (consumer, keys) SELECT @consumer::bigint, array_agg(key) FROM made_way HAVING count(*) > 0
 	), rewound AS (
 		INSERT INTO {schema}.rewinds (consumer, at, seq) SELECT @consumer::bigint, {now}, min(seq) FROM runs HAVING count(*) > 0
 	)
 	UPDATE {schema}.consumers SET lining_from = (SELECT high + 1 FROM page WHERE more)
-	WHERE id = @consumer::bigint AND lining_from IS NOT NULL`
+	WHERE id = @consumer::bigint AND lining_from IS NOT NULL AND (SELECT count(*) FROM locked) = (SELECT count(*) FROM seen)`
 
 // lineUpBacklog has a transaction of its own, because it waits for rows that an
 // outcome may have locked, and must hold no other consumer's rows meanwhile.
-func (s *Store) lineUpBacklog(ctx context.Context, conn *pgxpool.Conn, consumer string) error {
+func (s *Store) lineUpBacklog(ctx context.Context, conn *pgxpool.Conn, c *claim) error {
 	t := s.begin(relaxed)
-	t.lockKeys(consumer)
-	p := params{"consumer": hash(consumer)}
+	t.lockKeys(c.Consumer)
+	p := params{"consumer": c.id, "missed": c.lines.missed}
 	t.add(boundBacklogSQL, p)
 	t.add(lineUpBacklogSQL, p)
-	return t.commitOn(ctx, conn)
-}
-
-const lineUpAgainSQL = `UPDATE {schema}.consumers SET lining_from = 0 WHERE id = @consumer::bigint AND key_order <> {unordered}`
-
-// lineUpAgain is for a message that the lining up missed, because the transaction
-// that published it was still open.
-func (s *Store) lineUpAgain(ctx context.Context, conn *pgxpool.Conn, consumer string) error {
-	t := s.begin(relaxed)
-	t.lockKeys(consumer)
-	t.add(lineUpAgainSQL, params{"consumer": hash(consumer)})
 	return t.commitOn(ctx, conn)
 }

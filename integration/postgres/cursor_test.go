@@ -49,12 +49,25 @@ func (p pair) claim(st *pgstore.Store) (ds []store.Delivery) {
 		continue
 	}
 	for more := true; more; {
-		res := must(st.Claim(p.t.Context(), store.ClaimRequest{Token: 1 + rand.Int64N(1<<62), Duration: time.Hour, Wants: []store.Want{
-			{Consumer: "c", Types: []string{"job", "new"}, Limit: 10, MaxBytes: 1 << 20},
-		}}))
+		res := must(p.claimOnce(st, 1+rand.Int64N(1<<62), 10))
 		ds, more = append(ds, res.Deliveries...), len(res.More) > 0
 	}
 	return ds
+}
+
+func (p pair) claimOnce(st *pgstore.Store, token int64, limit int) (store.ClaimResult, error) {
+	return st.Claim(p.t.Context(), store.ClaimRequest{Token: token, Duration: time.Hour, Wants: []store.Want{
+		{Consumer: "c", Types: []string{"job", "new"}, Limit: limit, MaxBytes: 1 << 20},
+	}})
+}
+
+// expectInTurn claims and completes the messages one at a time.
+func (p pair) expectInTurn(ids ...string) {
+	p.t.Helper()
+	for _, id := range ids {
+		p.settle(store.Complete, p.expect(id)[0])
+	}
+	p.expect()
 }
 
 func (p pair) expect(ids ...string) []store.Delivery {
@@ -175,17 +188,19 @@ func TestWorkBehindACursorIsFoundWithoutARewind(t *testing.T) {
 	eventually(t, "both are claimed", func() bool { found += len(p.claim(p.reader)); return found == 2 })
 }
 
-func TestAPublishThatWasOpenWhenAnOrderCameJoinsItsLine(t *testing.T) {
+func TestAVeryLateCommitGoesBeforeTheNextOfItsKey(t *testing.T) {
 	t.Parallel()
-	p := newPair(t, store.Unordered)
-	commit := p.insertOpen("late")
-	p.setOrder(store.Ordered)
-	must(p.other.Insert(t.Context(), jobs("running")))
-	running := p.expect("running")[0]
+	p := newPair(t, store.Ordered)
+	p.idle(2)
+	commit := p.insertOpen("a")
+	must(p.other.Insert(t.Context(), jobs("meanwhile")))
+	p.settle(store.Complete, p.expect("meanwhile")[0])
+	p.idle(40)
 	commit()
-	p.expect()
-	p.settle(store.Complete, running)
-	p.expect("late")
+	must(p.other.Insert(t.Context(), jobs("b")))
+	if ds := must(p.claimOnce(p.reader, 1, 10)).Deliveries; len(ds) != 1 || ds[0].Message.ID != "a" {
+		t.Errorf("claimed %v, want a", ds)
+	}
 }
 
 func TestATransactionOnAnotherDatabaseIsRefused(t *testing.T) {
