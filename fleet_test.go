@@ -112,6 +112,29 @@ func TestOrderIsNotWeakenedWhileAProcessAsksForIt(t *testing.T) {
 	})
 }
 
+func TestAnotherProcessesOrderRefusesMessagesWithoutTheirKey(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		// The order is the consumer's, whichever of its types a process handles.
+		strict := newRig(t)
+		strict.collect("c", durably, msgflux.Ordered())
+		lax := rigOn(t, strict.start().store)
+		var got record[string]
+		on(lax, "c", durably, func(_ context.Context, o newOrder) error { got.add(o.ID); return nil })
+		lax.start()
+		publisher := rigOn(t, strict.store).start()
+		publisher.send(orderCopy{ID: "a"})
+		pass(time.Second)
+		got.want(t)
+		contains(t, lax.lost(durably), "without the key")
+
+		ok(t, strict.stopWithin(time.Second))
+		pass(11 * time.Second)
+		publisher.send(orderCopy{ID: "b"})
+		pass(time.Second)
+		got.want(t, "b")
+	})
+}
+
 func TestOrderCoversTheBacklog(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		before := newRig(t)

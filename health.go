@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/google/uuid"
@@ -18,8 +19,8 @@ const (
 	healthTimeout = 2 * time.Second
 	// probeGap is the least time between two probes.
 	probeGap = time.Second
-	// A probe stores nothing, so it passes on a full disk. It therefore counts only
-	// once no publish has failed for this long.
+	// A probe stores nothing, so it passes on a full disk. It therefore counts for Health
+	// only once no publish has failed for this long.
 	probeDelay = 5 * time.Second
 	// probeType can have no subscription, since no name may start with a space.
 	probeType = " msgflux.probe"
@@ -51,16 +52,20 @@ type health struct {
 	// vital has the activities without which messages do not flow. Each background
 	// loop ends its own outage, by trying again.
 	vital []*loop.Outage
-	// No loop tries a publish again, and a service that reports itself unready may get
-	// no request that would. So check ends this outage, by an insert that stores nothing.
+	// No publish may come to end this outage: a service that reports itself unready gets
+	// no requests, and one with NoWait gives up before it reaches the store. So a probe
+	// ends it, which is an insert that stores nothing.
 	publishing *loop.Outage
+	failedInTx atomic.Bool // a write in a transaction has failed since the last probe
+	failed     loop.Signal // poked when needsProbe may have become true
 
-	mu        sync.Mutex
-	nextProbe time.Time
+	mu                     sync.Mutex
+	nextProbe, trustProbes time.Time
+	probePassed            bool // the latest write was a probe, and succeeded
 }
 
 func newHealth(st store.Store, log *slog.Logger) *health {
-	h := &health{store: st, log: log}
+	h := &health{store: st, log: log, failed: loop.NewSignal()}
 	h.publishing = h.outage("publish")
 	return h
 }
@@ -85,28 +90,81 @@ func (h *health) published(ctx context.Context, err error) {
 	if errors.Is(ctx.Err(), context.Canceled) {
 		return
 	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
 	if err != nil && !errors.Is(err, store.ErrRejected) {
-		h.mu.Lock()
-		h.nextProbe = time.Now().Add(probeDelay)
-		h.mu.Unlock()
+		h.trustProbes = time.Now().Add(probeDelay)
 	}
-	h.publishing.Note(ctx, err)
+	h.probePassed = false
+	if h.publishing.Note(ctx, err); err != nil {
+		h.failed.Poke()
+	}
+}
+
+// wroteInTx takes the result of a write in the application's transaction. A failure
+// there may be the transaction's own, so it is not reported. It only asks for a probe.
+func (h *health) wroteInTx(ctx context.Context, err error) {
+	if err != nil && ctx.Err() == nil {
+		h.failedInTx.Store(true)
+		h.failed.Poke()
+	}
+}
+
+// writeFailure returns why publishes fail, unless a probe has passed since the last did.
+func (h *health) writeFailure() error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.probePassed {
+		return nil
+	}
+	return h.publishing.Err()
 }
 
 func (h *health) check(ctx context.Context) error {
 	if err := h.ping(ctx); err != nil {
 		return err
 	}
-	if h.publishing.Err() != nil && h.mayProbe() {
-		probe := store.Message{ID: uuid.NewString(), Type: probeType, Payload: []byte("{}"), PublishedAt: time.Now().Truncate(time.Microsecond)}
-		_, err := h.store.Insert(ctx, store.InsertRequest{Messages: []store.Message{probe}})
-		h.publishing.Note(ctx, err)
-	}
+	h.probe(ctx)
 	var failures []error
 	for _, o := range h.vital {
 		failures = append(failures, o.Err())
 	}
 	return errors.Join(failures...)
+}
+
+// run probes for as long as there is a reason to, until ctx ends.
+func (h *health) run(ctx context.Context) {
+	for h.failed.Until(ctx, h.needsProbe) && loop.Sleep(ctx, probeGap) {
+		h.probe(ctx)
+	}
+}
+
+func (h *health) needsProbe() bool { return h.publishing.Err() != nil || h.failedInTx.Load() }
+
+// probe tries an insert that stores nothing, if one is needed and due.
+func (h *health) probe(ctx context.Context) {
+	if !h.needsProbe() || !h.mayProbe() {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, loop.StoreTimeout)
+	defer cancel()
+	failedInTx := h.failedInTx.Swap(false)
+	msg := store.Message{ID: uuid.NewString(), Type: probeType, Payload: []byte("{}"), PublishedAt: time.Now().Truncate(time.Microsecond)}
+	_, err := h.store.Insert(ctx, store.InsertRequest{Messages: []store.Message{msg}})
+	if err != nil && ctx.Err() != nil {
+		// That shows nothing new: the application's transaction may hold the only write lock.
+		if failedInTx {
+			h.failedInTx.Store(true)
+			h.failed.Poke()
+		}
+		return
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.probePassed = err == nil; err != nil || !time.Now().Before(h.trustProbes) {
+		h.publishing.Note(ctx, err)
+		h.failed.Poke()
+	}
 }
 
 func (h *health) mayProbe() bool {

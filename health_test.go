@@ -1,6 +1,7 @@
 package msgflux_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"testing"
@@ -8,6 +9,8 @@ import (
 	"time"
 
 	"github.com/msgflux-go/msgflux"
+	"github.com/msgflux-go/msgflux/internal/loop"
+	"github.com/msgflux-go/msgflux/memstore"
 	"github.com/msgflux-go/msgflux/store"
 )
 
@@ -153,6 +156,125 @@ func TestNoWaitNeverSitsThroughAnOutage(t *testing.T) {
 			pass(10 * time.Second)
 			r.send(ping{7}, msgflux.NoWait())
 			equal(t, "the last message", got.all()[got.count()-1], 7)
+		})
+	}
+}
+
+func TestNoWaitWorksAgainAfterAnOutage(t *testing.T) {
+	publish := func(r *rig) error { return r.Publish(r.t.Context(), ping{}, msgflux.NoWait()) }
+	schedule := func(r *rig) error {
+		_, err := r.Schedule(r.t.Context(), ping{}, time.Now(), msgflux.NoWait())
+		return err
+	}
+	// Each of these calls lasts longer than NoWait's first look for a failure.
+	for name, c := range map[string]struct {
+		call       func(*rig) error
+		hold, slow time.Duration
+	}{
+		"held back":     {publish, 200 * time.Millisecond, 0},
+		"slow commit":   {publish, 0, 200 * time.Millisecond},
+		"slow schedule": {schedule, 0, 200 * time.Millisecond},
+	} {
+		bubble(t, name, func(t *testing.T) {
+			var opts []msgflux.Option
+			if c.hold > 0 {
+				opts = append(opts, msgflux.WithBufferedPublishing(c.hold, 100))
+			}
+			r, f := faultyRig(t, opts...)
+			got := r.collect("c", durably)
+			r.start()
+			f.fail("Insert", "Schedule")
+			is(t, c.call(r), errBoom)
+			pass(3 * time.Second)
+			began := time.Now()
+			is(t, c.call(r), errBoom)
+			between(t, "the wait during the outage", time.Since(began), 0, 100*time.Millisecond)
+
+			f.set(func(ctx context.Context, _ string, call func() error) error {
+				if !loop.Sleep(ctx, c.slow) {
+					return ctx.Err()
+				}
+				return call()
+			})
+			pass(1500 * time.Millisecond)
+			ok(t, c.call(r))
+			pass(3 * time.Second)
+			got.want(t, 0)
+		})
+	}
+}
+
+// A probe stores nothing, so it passes on a full disk.
+func TestProbeDoesNotHideAFullDisk(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := rigOn(t, fullDisk{bare{memstore.New()}})
+		r.collect("c", durably)
+		r.start()
+		for range 5 {
+			began := time.Now()
+			is(t, r.Publish(t.Context(), ping{}, msgflux.NoWait()), errBoom)
+			between(t, "wait", time.Since(began), 0, 200*time.Millisecond)
+			pass(3 * time.Second)
+			is(t, r.Health(t.Context()), errBoom)
+		}
+	})
+}
+
+type fullDisk struct{ store.Store }
+
+func (s fullDisk) Insert(ctx context.Context, req store.InsertRequest) (store.InsertResult, error) {
+	if req.Messages[0].Type == "msgflux_test.ping" {
+		return store.InsertResult{}, errBoom
+	}
+	return s.Store.Insert(ctx, req)
+}
+
+func TestHealthAfterAFailureInTx(t *testing.T) {
+	for name, write := range map[string]func(*rig, store.Tx) error{
+		"Publish": func(r *rig, tx store.Tx) error { return r.Publish(r.t.Context(), ping{}, msgflux.InTx(tx)) },
+		"Schedule": func(r *rig, tx store.Tx) error {
+			_, err := r.Schedule(r.t.Context(), ping{}, time.Now(), msgflux.InTx(tx))
+			return err
+		},
+	} {
+		// failInTx makes a write fail in a transaction, on a store whose own inserts go to insert.
+		failInTx := func(t *testing.T, insert func(ctx context.Context) error) (*rig, *faulty) {
+			r, f := faultyRig(t)
+			r.collect("c", durably)
+			r.start()
+			f.set(func(ctx context.Context, method string, call func() error) error {
+				if method == "Insert" {
+					return cmp.Or(insert(ctx), call())
+				}
+				return call()
+			})
+			tx := f.Store.(*memstore.Store).Begin()
+			ok(t, tx.Rollback())
+			says(t, write(r, tx), "store the")
+			return r, f
+		}
+		bubble(t, name+"/the store refuses writes", func(t *testing.T) {
+			r, f := failInTx(t, func(context.Context) error { return errBoom })
+			says(t, r.Health(t.Context()), "failing to publish: boom")
+			pass(time.Minute)
+			is(t, r.Health(t.Context()), errBoom)
+			f.set(nil)
+			pass(time.Second)
+			ok(t, r.Health(t.Context()))
+		})
+		bubble(t, name+"/the transaction is at fault", func(t *testing.T) {
+			var probes record[bool]
+			r, _ := failInTx(t, func(context.Context) error { probes.add(true); return nil })
+			ok(t, r.Health(t.Context()))
+			pass(time.Minute)
+			ok(t, r.Health(t.Context()))
+			equal(t, "probes", probes.count(), 1)
+		})
+		bubble(t, name+"/the transaction holds the only write lock", func(t *testing.T) {
+			r, _ := failInTx(t, func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() })
+			ok(t, r.Health(t.Context()))
+			pass(time.Minute)
+			ok(t, r.Health(t.Context()))
 		})
 	}
 }

@@ -244,8 +244,8 @@ func contains(t testing.TB, text, part string) {
 	}
 }
 
-// faulty passes a store's required methods, and Fates, through a hook, which gets the
-// method's name and the call to make. It has no fast path.
+// faulty passes a store's required methods, Fates and Schedule through a hook, which gets
+// the method's name and the call to make. It has no fast path.
 type faulty struct {
 	store.Store
 	mu   sync.Mutex
@@ -311,7 +311,17 @@ func (f *faulty) Purge(ctx context.Context, req store.PurgeRequest) (store.Purge
 func (f *faulty) Capabilities() store.Capabilities {
 	caps := f.Store.Capabilities()
 	caps.Leaser, caps.Transactions = nil, faultyFates{caps.Transactions, f}
+	caps.Scheduler = faultySchedule{caps.Scheduler, f}
 	return caps
+}
+
+type faultySchedule struct {
+	store.Scheduler
+	faulty *faulty
+}
+
+func (f faultySchedule) Schedule(ctx context.Context, req store.ScheduleRequest) (store.Placement, error) {
+	return through(ctx, f.faulty, "Schedule", f.Scheduler.Schedule, req)
 }
 
 type faultyFates struct {

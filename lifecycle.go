@@ -127,6 +127,7 @@ func (p *parts) start() {
 	p.services.Go(p.publisher.buffer.Run)
 	p.services.Go(p.publisher.doubts.run)
 	p.services.Go(p.polling.wakeups.RunSender)
+	p.intake.Go(p.publisher.health.run)
 	p.intake.Go(p.purger.run)
 	if p.publisher.promoter != nil {
 		p.intake.Go(p.publisher.promoter.run)

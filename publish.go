@@ -183,10 +183,10 @@ func (pub *publisher) send(ctx context.Context, p *publication) error {
 	return pub.memory.deliver(ctx, p, room)
 }
 
-// keepOrder keeps p from getting ahead, in a keyed channel, of a message whose
-// transaction committed a moment ago.
+// keepOrder keeps p from getting ahead, in a keyed channel, of a message with its key
+// whose transaction committed a moment ago.
 func (pub *publisher) keepOrder(ctx context.Context, p *publication) error {
-	if pub.transactions == nil || !pub.transactions.HasKeyed() || !p.Keyed() {
+	if pub.transactions == nil || !pub.transactions.HasKeyed() || !pub.transactions.InLine(p.Lines()) {
 		return nil
 	}
 	return pub.awaitStore(ctx, p, func(ctx context.Context) error {
@@ -208,7 +208,7 @@ func (pub *publisher) awaitStore(ctx context.Context, p *publication, wait func(
 	}
 	return loop.UntilFailure(ctx, 100*time.Millisecond, func() error {
 		pub.subscriptions.Refresh() // a read that gets no answer shows a silent store
-		if err := cmp.Or(pub.subscriptions.Outage(), pub.health.publishing.Err()); err != nil {
+		if err := cmp.Or(pub.subscriptions.Outage(), pub.health.writeFailure()); err != nil {
 			return fmt.Errorf("the store is failing, and NoWait does not wait for it: %w", err)
 		}
 		return nil

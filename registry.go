@@ -8,6 +8,7 @@ import (
 	"reflect"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/msgflux-go/msgflux/internal/dispatch"
 	"github.com/msgflux-go/msgflux/internal/msgtype"
@@ -80,7 +81,7 @@ func (c Consumer[T]) bind(rt *route, mt *messageType, middleware []Middleware) i
 		if err := mt.codec.Decode(payload, &msg); err != nil {
 			return Permanent(fmt.Errorf("msgflux: the payload does not decode into %v: %w", mt.goType, err))
 		}
-		if key == "" && rt.consumer.order() != store.Unordered && msgtype.Key(&msg) != "" {
+		if key == "" && rt.consumer.keyed.Load() && msgtype.Key(&msg) != "" {
 			return Permanent(fmt.Errorf("msgflux: the message was published without the key that the MessageKey method of %v gives it, so it would run out of order; "+
 				"add that method to the publisher's copy of the type, or pass WithKey, and publish the message again", mt.goType))
 		}
@@ -96,6 +97,8 @@ type consumer struct {
 	semantics Semantics
 	limits
 	routes map[string]*route // by type name
+	// keyed says that an order is in force, whichever process asked for it.
+	keyed atomic.Bool
 }
 
 func (c *consumer) order() store.Order {
@@ -128,7 +131,8 @@ type messageType struct {
 }
 
 // registry is what a bus is assembled from: its settings, types and consumers. Nothing
-// in it changes after Start, except that types are added as they are first published.
+// in it changes after Start, except that types are added as they are first published,
+// and that consumer.keyed follows the order in force.
 type registry struct {
 	cfg       *config
 	caps      store.Capabilities
@@ -205,6 +209,7 @@ func (r *registry) add(name string, s Semantics, t reflect.Type, bind func(*rout
 		r.cfg.logger.Warn("msgflux: options have no effect on a consumer with these semantics", "consumer", name, "options", idle)
 	}
 	c.limits, c.routes[mt.name] = merged, rt
+	c.keyed.Store(c.order() != store.Unordered)
 	r.routes++
 	if known < 0 {
 		r.consumers = append(r.consumers, c)

@@ -111,6 +111,7 @@ func (pub *publisher) schedule(ctx context.Context, p *publication, at time.Time
 	}
 	if p.tx != nil {
 		err = write(ctx)
+		pub.health.wroteInTx(ctx, err)
 	} else {
 		err = pub.awaitStore(ctx, p, func(ctx context.Context) error {
 			err := loop.Repeat(ctx, time.Now().Add(loop.RepeatFor), loop.StoreTimeout, func(try context.Context) error {

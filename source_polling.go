@@ -72,8 +72,6 @@ type durableConsumer struct {
 	*prefetch.Queue
 	source *pollingSource
 	types  []string
-	// keyed says that an order is in force, whichever process asked for it.
-	keyed atomic.Bool
 }
 
 func newPollingSource(r *registry, e *engine, h *health) *pollingSource {
@@ -94,7 +92,7 @@ func newPollingSource(r *registry, e *engine, h *health) *pollingSource {
 		c := &durableConsumer{consumer: registered, source: s, types: slices.Sorted(maps.Keys(registered.routes))}
 		lane := e.addLane(registered, c)
 		c.Queue = s.budget.Add(c.name, maxHeldBytes+min(lane.Limit(), 1<<30/cfg.maxPayload)*cfg.maxPayload, lane)
-		c.keyed.Store(c.order() != store.Unordered)
+		c.keyed.Store(c.order() != store.Unordered) // a Start that failed may have learnt of another order
 		s.byName[c.name] = c
 		for _, name := range c.types {
 			s.byType[name] = append(s.byType[name], c)

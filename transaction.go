@@ -80,7 +80,7 @@ func (pub *publisher) sendInTx(ctx context.Context, p *publication) error {
 	}
 
 	res, receipt, err := writer.Insert(ctx, store.InsertRequest{Messages: p.Msgs, KeepReceipt: p.hasMemoryCopies()})
-	if err != nil {
+	if pub.health.wroteInTx(ctx, err); err != nil {
 		err = fmt.Errorf("msgflux: store the message in the transaction: %w", err)
 	} else if err = pub.checkPlacements(p, res.Placements); err == nil && pub.doubts.resolve(p, res.Placements[0]) {
 		if res.Placements[0].Status != store.Duplicate {
@@ -98,7 +98,7 @@ func (pub *publisher) sendInTx(ctx context.Context, p *publication) error {
 // afterCommit has p's durable consumers woken, and its at-most-once copies queued, once its
 // transaction has committed.
 func (pub *publisher) afterCommit(p *publication, receipt store.Receipt, waiting []string) {
-	watched := &txwatch.Publish{Receipt: receipt, Waiting: waiting, Keyed: p.Keyed()}
+	watched := &txwatch.Publish{Receipt: receipt, Waiting: waiting, Lines: p.Lines()}
 	if p.hasMemoryCopies() || pub.observer != nil {
 		watched.Decided = func(fate store.Fate) {
 			switch {

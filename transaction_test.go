@@ -49,6 +49,31 @@ func TestPublishAfterACommitDoesNotOvertakeIt(t *testing.T) {
 	})
 }
 
+func TestOnlyItsOwnLineWaitsForATransactionInAnOutage(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, f := faultyRig(t)
+		got := r.collect("c", msgflux.AtMostOnce, msgflux.Ordered())
+		on(r, "c", msgflux.AtMostOnce, nothing[blob])
+		on(r, "other", msgflux.AtMostOnce, nothing[pong], msgflux.LatestOnly())
+		tx, a, b := f.Store.(*memstore.Store).Begin(), msgflux.WithKey("a"), msgflux.WithKey("b")
+		r.start().send(ping{1}, msgflux.InTx(tx), a)
+		f.fail()
+		ok(t, tx.Commit())
+		pass(2 * time.Second)
+
+		r.send(ping{2}, b)
+		r.send(ping{3}, b, msgflux.NoWait())
+		r.send(pong{}, a)
+		is(t, r.Publish(t.Context(), ping{-1}, a), errBoom)
+		is(t, r.Publish(t.Context(), blob{}, a), errBoom)
+		is(t, msgflux.PublishBatch(t.Context(), r.Bus, []any{pong{}, ping{-1}}, a), errBoom)
+
+		f.set(nil)
+		r.send(ping{4}, a)
+		got.want(t, 2, 3, 1, 4)
+	})
+}
+
 func TestScheduleAndCancelInTx(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t)

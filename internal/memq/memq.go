@@ -130,16 +130,17 @@ func (b Batch[T]) Copies() (items []T) {
 	return items
 }
 
-// Keyed reports whether any copy joins a key's line.
-func (b Batch[T]) Keyed() bool {
+// Lines names the line that each copy joins, if it joins one. Two copies get the same
+// name only if they have the same channel and key.
+func (b Batch[T]) Lines() (lines []string) {
 	for i, f := range b.To {
 		for _, t := range f.targets {
-			if b.Msgs[i].Key != "" && t.channel.cfg.Order != store.Unordered {
-				return true
+			if key := b.Msgs[i].Key; key != "" && t.channel.cfg.Order != store.Unordered {
+				lines = append(lines, t.channel.cfg.Name+"\x00"+key)
 			}
 		}
 	}
-	return false
+	return lines
 }
 
 // TryPut reserves and puts in one turn at the lock, if the batch is one message and

@@ -10,11 +10,13 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+
+	"github.com/msgflux-go/msgflux/internal/usercode"
 )
 
 // Decode fills *msg, which is a zero value of the type or a nil pointer to it. It
-// refuses a payload that would leave the message empty because it is not one of
-// this type.
+// refuses a payload that would leave the message empty, or with only its
+// defaults, because it is not one of this type.
 func (t *Type) Decode(payload []byte, msg any) error {
 	if isNull(payload) {
 		return faultf("is null, which is no message; publish a value")
@@ -65,7 +67,7 @@ func (t *Type) isForeign(payload []byte, msg any) bool {
 	for v.Kind() == reflect.Pointer {
 		v = v.Elem()
 	}
-	if !v.IsZero() {
+	if !v.IsZero() && (t.shape.reader == byKind || !reflect.DeepEqual(v.Interface(), t.defaults())) {
 		return false
 	}
 	sent, known := memberNames(payload), slices.Collect(maps.Keys(t.members))
@@ -77,6 +79,16 @@ func (t *Type) isForeign(payload []byte, msg any) bool {
 	return len(sent) > 0 && !slices.ContainsFunc(sent, func(name string) bool {
 		return slices.ContainsFunc(known, func(field string) bool { return strings.EqualFold(name, field) })
 	})
+}
+
+// readDefaults returns what the type's own method makes of an empty object, or nil
+// if it refuses one. A payload that decodes to just that has set no field.
+func (t *Type) readDefaults() any {
+	v := reflect.New(t.shape.typ)
+	if usercode.Protect(func() error { return json.Unmarshal([]byte("{}"), v.Interface()) }) != nil {
+		return nil
+	}
+	return v.Elem().Interface()
 }
 
 // members returns the members of a JSON object, and none for any other value.

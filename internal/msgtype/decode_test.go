@@ -22,6 +22,10 @@ type (
 	}
 	renaming struct{ N int }
 	mustID   struct{ uuid.UUID }
+	// member fills in a default, and reads a name that it used to have.
+	member struct{ Name, Role string }
+	// demanding reads only a name that none of its fields has, and panics without it.
+	demanding struct{ N int }
 )
 
 func (r renaming) MarshalJSON() ([]byte, error) { return json.Marshal(map[string]int{"count": r.N}) }
@@ -33,6 +37,20 @@ func (r *renaming) UnmarshalJSON(data []byte) error {
 	return err
 }
 
+func (m *member) UnmarshalJSON(data []byte) error {
+	wire := struct{ Name, Login, Role string }{Role: "member"}
+	err := json.Unmarshal(data, &wire)
+	m.Name, m.Role = wire.Name+wire.Login, wire.Role
+	return err
+}
+
+func (d *demanding) UnmarshalJSON(data []byte) error {
+	var wire struct{ Count *int }
+	err := json.Unmarshal(data, &wire)
+	d.N = *wire.Count
+	return err
+}
+
 func (m *mustID) UnmarshalText(text []byte) error { panic("bad id " + string(text)) }
 
 func decodeAs(t *testing.T, msg any, payload string) error {
@@ -41,7 +59,7 @@ func decodeAs(t *testing.T, msg any, payload string) error {
 }
 
 func TestPayloadOfAnotherTypeIsRefused(t *testing.T) {
-	for _, msg := range []any{created{}, &created{}, sparse{}, renaming{}} {
+	for _, msg := range []any{created{}, &created{}, sparse{}, renaming{}, member{}, &member{}} {
 		says(t, msg, decodeAs(t, msg, `{"user":"`+secret+`","`+secret+`":0}`), "none of the type's fields", "MessageType()")
 	}
 	type (
@@ -57,18 +75,22 @@ func TestPayloadOfAnotherTypeIsRefused(t *testing.T) {
 func TestPayloadOfAnotherVersionDecodes(t *testing.T) {
 	type empty struct{}
 	for payload, msg := range map[string]any{
-		`{}`:                         created{},
-		`{ }`:                        &sparse{},
-		`{"total":0}`:                created{},
-		`{"added":1,"order_id":""}`:  &created{},
-		`{"added":1,"total":2}`:      created{},
-		`{ "ORDER_ID": null }`:       created{},
-		`{"added":1,"\u0074otal":0}`: created{},
-		`{"added":1}`:                empty{},
-		`{"added":1,"ID":""}`:        cached{},
-		`{"count":0}`:                renaming{},
-		`{"legacy":3}`:               renaming{},
-		`"0001-01-01T00:00:00Z"`:     stamp{},
+		`{}`:                          created{},
+		`{ }`:                         &sparse{},
+		`{"total":0}`:                 created{},
+		`{"added":1,"order_id":""}`:   &created{},
+		`{"added":1,"total":2}`:       created{},
+		`{ "ORDER_ID": null }`:        created{},
+		`{"added":1,"\u0074otal":0}`:  created{},
+		`{"added":1}`:                 empty{},
+		`{"added":1,"ID":""}`:         cached{},
+		`{"added":1,"role":"member"}`: member{},
+		`{"login":"a"}`:               &member{},
+		`{  }`:                        member{},
+		`{"count":1}`:                 demanding{},
+		`{"count":0}`:                 renaming{},
+		`{"legacy":3}`:                renaming{},
+		`"0001-01-01T00:00:00Z"`:      stamp{},
 	} {
 		if err := decodeAs(t, msg, payload); err != nil {
 			t.Errorf("%s into %T: %v", payload, msg, err)

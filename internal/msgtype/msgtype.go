@@ -14,6 +14,7 @@ import (
 	"fmt"
 	"reflect"
 	"strings"
+	"sync"
 
 	"github.com/msgflux-go/msgflux/internal/text"
 )
@@ -29,6 +30,7 @@ type Type struct {
 	shape        *shape
 	needsPointer bool
 	members      map[string]bool // the JSON names of a struct's fields
+	defaults     func() any      // readDefaults, called at most once
 }
 
 type (
@@ -62,6 +64,7 @@ func Of(t reflect.Type) (*Type, error) {
 		return nil, f
 	}
 	mt := &Type{Name: name, shape: s, needsPointer: needsPointer(t), members: map[string]bool{}}
+	mt.defaults = sync.OnceValue(mt.readDefaults)
 	if t.Kind() == reflect.Struct {
 		for _, field := range layoutOf(t).written {
 			mt.members[field.name] = true

@@ -34,8 +34,8 @@ type Publish struct {
 	Waiting []string
 	// Decided, if set, is told the fate. That is Undecided if the watcher closes first.
 	Decided func(store.Fate)
-	// Keyed says that a later publish must not overtake this one. See [Watcher.HasKeyed].
-	Keyed bool
+	// Lines names the lines in which a later publish must not overtake this one. See [Watcher.InLine].
+	Lines []string
 
 	told atomic.Bool
 }
@@ -47,24 +47,23 @@ type Watcher struct {
 	outage  *loop.Outage
 	arrived loop.Signal
 	looking chan struct{} // held during a look
-	keyed   atomic.Int64
+	keyed   atomic.Int64  // the publishes with lines that are yet to be told
 
 	mu      sync.Mutex
 	watched []*Publish
-	latest  time.Time // when the last one was added
+	lines   map[string]int // how often each is named by those publishes
+	latest  time.Time      // when the last one was added
 	closed  bool
 }
 
 // New returns a watcher that looks by itself once [Watcher.Run] is called.
 func New(st store.Transactions, wake func(consumers []string), outage *loop.Outage) *Watcher {
-	return &Watcher{store: st, wake: wake, outage: outage, arrived: loop.NewSignal(), looking: make(chan struct{}, 1)}
+	return &Watcher{store: st, wake: wake, outage: outage, arrived: loop.NewSignal(), looking: make(chan struct{}, 1), lines: map[string]int{}}
 }
 
 // Watch adds a publish.
 func (w *Watcher) Watch(p *Publish) {
-	if p.Keyed {
-		w.keyed.Add(1)
-	}
+	w.count(p.Lines, 1)
 	w.mu.Lock()
 	closed := w.closed
 	if !closed && (p.Decided != nil || len(w.watched) < maxWatched) {
@@ -77,9 +76,31 @@ func (w *Watcher) Watch(p *Publish) {
 	w.arrived.Poke()
 }
 
-// HasKeyed reports whether a keyed publish is watched. If so, a caller keeps behind
-// any that has committed by calling Look first.
+// count adds one publish's lines to those that are watched, or with -1 takes them away.
+func (w *Watcher) count(lines []string, change int) {
+	if len(lines) == 0 {
+		return
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.keyed.Add(int64(change))
+	for _, line := range lines {
+		if w.lines[line] += change; w.lines[line] == 0 {
+			delete(w.lines, line)
+		}
+	}
+}
+
+// HasKeyed reports whether any watched publish is in a line. It takes no lock.
 func (w *Watcher) HasKeyed() bool { return w.keyed.Load() > 0 }
+
+// InLine reports whether a watched publish is in one of the given lines. If so, a caller
+// keeps behind any that has committed by calling Look first.
+func (w *Watcher) InLine(lines []string) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return slices.ContainsFunc(lines, func(line string) bool { return w.lines[line] > 0 })
+}
 
 // Run looks every few milliseconds while anything is watched, until ctx ends.
 func (w *Watcher) Run(ctx context.Context) {
@@ -147,9 +168,7 @@ func (w *Watcher) tell(p *Publish, fate store.Fate) {
 	if p.Decided != nil {
 		p.Decided(fate)
 	}
-	if p.Keyed {
-		w.keyed.Add(-1)
-	}
+	w.count(p.Lines, -1)
 }
 
 // Close gives up on the transactions that are still open, and on all later ones.

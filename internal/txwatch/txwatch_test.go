@@ -41,7 +41,7 @@ func TestEveryPublishIsToldItsFateOnceAndInOrder(t *testing.T) {
 		var told []store.Fate
 		w := txwatch.New(fates{}, func(names []string) { woken = append(woken, names...) }, loop.NewOutage(slog.New(slog.DiscardHandler), "look"))
 		watch := func(r store.Receipt) {
-			w.Watch(&txwatch.Publish{Receipt: r, Waiting: []string{string(r)}, Keyed: true, Decided: func(f store.Fate) { told = append(told, f) }})
+			w.Watch(&txwatch.Publish{Receipt: r, Waiting: []string{string(r)}, Lines: []string{string(r), "shared"}, Decided: func(f store.Fate) { told = append(told, f) }})
 		}
 		watch("open")
 		watch("rolled back")
@@ -50,6 +50,8 @@ func TestEveryPublishIsToldItsFateOnceAndInOrder(t *testing.T) {
 		pass(time.Second)
 		equal(t, "woken", woken, "[committed]")
 		equal(t, "still watching", w.HasKeyed() && w.Awaited(), true)
+		equal(t, "in a line with the open one", w.InLine([]string{"other", "shared"}), true)
+		equal(t, "in the lines of the decided ones", w.InLine([]string{"committed", "rolled back"}), false)
 
 		w.Close()
 		watch("committed")
