@@ -3,22 +3,15 @@ package dispatch_test
 import (
 	"context"
 	"errors"
-	"fmt"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/msgflux-go/msgflux/internal/dispatch"
 	"github.com/msgflux-go/msgflux/internal/telemetry"
+	"github.com/msgflux-go/msgflux/internal/testkit"
 	"github.com/msgflux-go/msgflux/store"
 )
-
-func equal(t *testing.T, what string, got, want any) {
-	t.Helper()
-	if fmt.Sprint(got) != fmt.Sprint(want) {
-		t.Fatalf("%s: got %v, want %v", what, got, want)
-	}
-}
 
 var errBoom = errors.New("boom")
 
@@ -60,7 +53,7 @@ func TestVerdicts(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				observer, err := telemetry.New(nil, nil, nil)
-				equal(t, "telemetry", err, nil)
+				testkit.Equal(t, "telemetry", err, nil)
 				m := new(memory)
 				var origin dispatch.Origin = m
 				if c.lease != nil {
@@ -76,7 +69,7 @@ func TestVerdicts(t *testing.T) {
 					j.Call()
 				}
 				j.Finish()
-				equal(t, "results, calls, verdict and text",
+				testkit.Equal(t, "results, calls, verdict and text",
 					[]any{len(m.results), j.Attempts(), m.results[0].Verdict, m.results[0].Text}, []any{1, c.calls, c.verdict, c.text})
 			})
 		})

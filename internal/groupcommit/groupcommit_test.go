@@ -3,7 +3,6 @@ package groupcommit_test
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 	"sync"
@@ -13,20 +12,9 @@ import (
 
 	"github.com/msgflux-go/msgflux/internal/groupcommit"
 	"github.com/msgflux-go/msgflux/internal/loop"
+	"github.com/msgflux-go/msgflux/internal/testkit"
 	"github.com/msgflux-go/msgflux/store"
 )
-
-func equal(t *testing.T, what string, got, want any) {
-	t.Helper()
-	if fmt.Sprint(got) != fmt.Sprint(want) {
-		t.Fatalf("%s: got %v, want %v", what, got, want)
-	}
-}
-
-func pass(d time.Duration) {
-	time.Sleep(d)
-	synctest.Wait()
-}
 
 var errFull, errClosed = errors.New("full"), errors.New("closed")
 
@@ -73,7 +61,7 @@ func commitAll(t *testing.T, b *groupcommit.Buffer, ids ...string) (failed []str
 		go func() { _, errs[i] = b.Commit(t.Context(), request(id)) }()
 		synctest.Wait()
 	}
-	pass(time.Minute)
+	testkit.Pass(time.Minute)
 	for i, err := range errs {
 		if err != nil {
 			failed = append(failed, ids[i])
@@ -85,16 +73,16 @@ func commitAll(t *testing.T, b *groupcommit.Buffer, ids ...string) (failed []str
 func TestRequestsThatArriveDuringACommitShareTheNext(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b, stored := start(t, 4)
-		equal(t, "refused for want of room", commitAll(t, b, "a", "b", "c", "b", "d"), "[d]")
-		equal(t, "groups, of which none has an id twice", stored(), "[a b bc]")
+		testkit.Equal(t, "refused for want of room", commitAll(t, b, "a", "b", "c", "b", "d"), "[d]")
+		testkit.Equal(t, "groups, of which none has an id twice", stored(), "[a b bc]")
 	})
 }
 
 func TestOneRequestCannotFailItsGroup(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b, stored := start(t, 10)
-		equal(t, "failed", commitAll(t, b, "a", "b", "bad", "c"), "[bad]")
-		equal(t, "groups", stored(), "[a b c]")
+		testkit.Equal(t, "failed", commitAll(t, b, "a", "b", "bad", "c"), "[bad]")
+		testkit.Equal(t, "groups", stored(), "[a b c]")
 	})
 }
 
@@ -106,7 +94,7 @@ func TestAnswerFollowsACallerThatLeft(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
 		defer cancel()
 		_, err := b.Commit(ctx, req)
-		equal(t, "the caller left", errors.Is(err, groupcommit.ErrCallerLeft), true)
-		equal(t, "placements", <-answer, 1)
+		testkit.Equal(t, "the caller left", errors.Is(err, groupcommit.ErrCallerLeft), true)
+		testkit.Equal(t, "placements", <-answer, 1)
 	})
 }

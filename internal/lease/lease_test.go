@@ -14,20 +14,9 @@ import (
 
 	"github.com/msgflux-go/msgflux/internal/lease"
 	"github.com/msgflux-go/msgflux/internal/loop"
+	"github.com/msgflux-go/msgflux/internal/testkit"
 	"github.com/msgflux-go/msgflux/store"
 )
-
-func equal(t *testing.T, what string, got, want any) {
-	t.Helper()
-	if fmt.Sprint(got) != fmt.Sprint(want) {
-		t.Fatalf("%s: got %v, want %v", what, got, want)
-	}
-}
-
-func pass(d time.Duration) {
-	time.Sleep(d)
-	synctest.Wait()
-}
 
 var errBoom = errors.New("boom")
 
@@ -118,16 +107,16 @@ func TestLeaseLastsWhileItIsRenewed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r, leases := hold(t, 2)
 		r.Settle(leases[0], complete, false)
-		pass(time.Hour)
-		equal(t, "while the store is up", r.since(), "settled 0 true")
+		testkit.Pass(time.Hour)
+		testkit.Equal(t, "while the store is up", r.since(), "settled 0 true")
 		r.setDown()
-		pass(time.Minute)
-		equal(t, "a lease into an outage", r.since(), "lost 1")
+		testkit.Pass(time.Minute)
+		testkit.Equal(t, "a lease into an outage", r.since(), "lost 1")
 
 		r.Settle(leases[1], complete, false)
-		pass(time.Hour)
-		equal(t, "its outcome is kept, and claims wait", fmt.Sprint(r.since(), r.WritesFailing()), "true")
-		equal(t, "unwritten at a flush", r.Flush(t.Context()), 1)
+		testkit.Pass(time.Hour)
+		testkit.Equal(t, "its outcome is kept, and claims wait", fmt.Sprint(r.since(), r.WritesFailing()), "true")
+		testkit.Equal(t, "unwritten at a flush", r.Flush(t.Context()), 1)
 	})
 }
 
@@ -137,11 +126,11 @@ func TestRefusedOutcomeIsGivenUpAlone(t *testing.T) {
 		r.Settle(leases[0], store.Outcome{Action: store.Bury, Error: "never"}, false)
 		r.Settle(leases[1], complete, false)
 		r.Settle(leases[2], complete, false)
-		pass(time.Second)
-		equal(t, "at once", r.since(), "settled 1 true, settled 2 true")
-		equal(t, "claims wait", r.WritesFailing(), false)
-		pass(2 * time.Minute)
-		equal(t, "after a lease", r.since(), "settled 0 false")
+		testkit.Pass(time.Second)
+		testkit.Equal(t, "at once", r.since(), "settled 1 true, settled 2 true")
+		testkit.Equal(t, "claims wait", r.WritesFailing(), false)
+		testkit.Pass(2 * time.Minute)
+		testkit.Equal(t, "after a lease", r.since(), "settled 0 false")
 	})
 }
 
@@ -151,11 +140,11 @@ func TestSuspectsRunOneAtATime(t *testing.T) {
 		for _, l := range leases {
 			r.QueueSuspect(l)
 		}
-		pass(time.Second)
+		testkit.Pass(time.Second)
 		r.Settle(leases[0], complete, false)
-		pass(time.Second)
+		testkit.Pass(time.Second)
 		r.ReleaseSuspects()
-		pass(time.Second)
-		equal(t, "events", r.since(), "proceed 0, settled 0 true, proceed 1, settled 2 true")
+		testkit.Pass(time.Second)
+		testkit.Equal(t, "events", r.since(), "proceed 0, settled 0 true, proceed 1, settled 2 true")
 	})
 }

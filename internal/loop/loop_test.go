@@ -3,7 +3,6 @@ package loop_test
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"strings"
 	"testing"
@@ -11,15 +10,9 @@ import (
 	"time"
 
 	"github.com/msgflux-go/msgflux/internal/loop"
+	"github.com/msgflux-go/msgflux/internal/testkit"
 	"github.com/msgflux-go/msgflux/store"
 )
-
-func equal(t *testing.T, what string, got, want any) {
-	t.Helper()
-	if fmt.Sprint(got) != fmt.Sprint(want) {
-		t.Fatalf("%s: got %v, want %v", what, got, want)
-	}
-}
 
 var errBoom = errors.New("boom")
 
@@ -30,7 +23,7 @@ func TestStoppedGroupStillLetsAFunctionCleanUp(t *testing.T) {
 		g.Go(run)
 		g.Stop(t.Context())
 		g.Go(run)
-		equal(t, "functions ended", ended, 2)
+		testkit.Equal(t, "functions ended", ended, 2)
 	})
 }
 
@@ -41,7 +34,7 @@ func TestPokesAreKeptAndCountAsOne(t *testing.T) {
 		s.Poke()
 		s.Wait(t.Context(), time.Hour)
 		s.Wait(t.Context(), time.Minute)
-		equal(t, "time waited", time.Since(began), time.Minute)
+		testkit.Equal(t, "time waited", time.Since(began), time.Minute)
 	})
 }
 
@@ -50,8 +43,8 @@ func TestRepeatEndsAtARejectionOrItsDeadline(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			began := time.Now()
 			err := loop.Repeat(t.Context(), began.Add(time.Minute), time.Second, func(context.Context) error { return failure })
-			equal(t, "error", err, failure)
-			equal(t, "time taken", time.Since(began), want)
+			testkit.Equal(t, "error", err, failure)
+			testkit.Equal(t, "time taken", time.Since(began), want)
 		})
 	}
 }
@@ -63,16 +56,16 @@ func TestOutageLogsOnceAMinute(t *testing.T) {
 		for began := time.Now(); time.Since(began) < 90*time.Second; {
 			o.Try(t.Context(), time.Second, func(context.Context) error { return errBoom })
 		}
-		equal(t, "failure", o.Err(), "failing to claim: boom")
-		equal(t, "wait after a success", o.Note(t.Context(), nil), "0s")
-		equal(t, "failure after it", o.Err(), nil)
-		equal(t, "errors and recoveries", []int{strings.Count(log.String(), "ERROR"), strings.Count(log.String(), "works again")}, "[2 1]")
+		testkit.Equal(t, "failure", o.Err(), "failing to claim: boom")
+		testkit.Equal(t, "wait after a success", o.Note(t.Context(), nil), "0s")
+		testkit.Equal(t, "failure after it", o.Err(), nil)
+		testkit.Equal(t, "errors and recoveries", []int{strings.Count(log.String(), "ERROR"), strings.Count(log.String(), "works again")}, "[2 1]")
 	})
 }
 
 func TestUntilFailureGivesTheFailure(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		equal(t, "error", loop.UntilFailure(t.Context(), time.Second, func() error { return errBoom },
+		testkit.Equal(t, "error", loop.UntilFailure(t.Context(), time.Second, func() error { return errBoom },
 			func(ctx context.Context) error { <-ctx.Done(); return loop.WhyEnded(ctx) }), errBoom)
 	})
 }

@@ -8,15 +8,9 @@ import (
 	"testing/synctest"
 
 	"github.com/msgflux-go/msgflux/internal/memq"
+	"github.com/msgflux-go/msgflux/internal/testkit"
 	"github.com/msgflux-go/msgflux/store"
 )
-
-func equal(t *testing.T, what string, got, want any) {
-	t.Helper()
-	if fmt.Sprint(got) != fmt.Sprint(want) {
-		t.Fatalf("%s: got %v, want %v", what, got, want)
-	}
-}
 
 var errFull, errClosed = errors.New("full"), errors.New("closed")
 
@@ -65,9 +59,9 @@ func TestDropModes(t *testing.T) {
 		r := newRig()
 		c := r.channel(2, mode, store.Unordered)
 		for _, id := range []string{"a", "b", "c"} {
-			equal(t, "publish", r.publish(t.Context(), one(id, c), memq.Caller[string]{}), nil)
+			testkit.Equal(t, "publish", r.publish(t.Context(), one(id, c), memq.Caller[string]{}), nil)
 		}
-		equal(t, "kept and lost", fmt.Sprint(takeAll(c), r.lost), want)
+		testkit.Equal(t, "kept and lost", fmt.Sprint(takeAll(c), r.lost), want)
 	}
 }
 
@@ -80,7 +74,7 @@ func TestKeysGiveOneMessageAtATime(t *testing.T) {
 		}
 		first := takeAll(c)
 		c.Done(&store.Message{Key: "a"})
-		equal(t, "first, next and lost", fmt.Sprint(first, takeAll(c), r.lost), want)
+		testkit.Equal(t, "first, next and lost", fmt.Sprint(first, takeAll(c), r.lost), want)
 	}
 }
 
@@ -92,11 +86,11 @@ func TestWaiterHoldsNoRoomUntilItHasAll(t *testing.T) {
 		done := make(chan error)
 		go func() { done <- r.publish(t.Context(), one("b", free, full), memq.Caller[string]{}) }()
 		synctest.Wait()
-		equal(t, "room in the other channel", r.TryPut(one("c", free), func([]store.Message) {}), true)
+		testkit.Equal(t, "room in the other channel", r.TryPut(one("c", free), func([]store.Message) {}), true)
 		full.Take()
 		free.Take()
-		equal(t, "publish", <-done, nil)
-		equal(t, "left at the close", r.Close(), "[b b]")
+		testkit.Equal(t, "publish", <-done, nil)
+		testkit.Equal(t, "left at the close", r.Close(), "[b b]")
 	})
 }
 
@@ -113,13 +107,13 @@ func TestWaitThatWouldCloseACycleIsRefused(t *testing.T) {
 		done := make(chan error)
 		go func() { done <- r.publish(t.Context(), one("y", b), memq.Caller[string]{Handler: h, Own: a}) }()
 		synctest.Wait()
-		equal(t, "slots lent", h.lent, 1)
-		equal(t, "refused", errors.Is(r.publish(t.Context(), one("z", a), memq.Caller[string]{Handler: h, Own: b}), errFull), true)
+		testkit.Equal(t, "slots lent", h.lent, 1)
+		testkit.Equal(t, "refused", errors.Is(r.publish(t.Context(), one("z", a), memq.Caller[string]{Handler: h, Own: b}), errFull), true)
 
 		r.RefuseNonHandlers()
-		equal(t, "an outsider", r.publish(t.Context(), one("z", a), memq.Caller[string]{}), errClosed)
+		testkit.Equal(t, "an outsider", r.publish(t.Context(), one("z", a), memq.Caller[string]{}), errClosed)
 		b.Take()
-		equal(t, "the handler", <-done, nil)
-		equal(t, "slots lent", h.lent, 0)
+		testkit.Equal(t, "the handler", <-done, nil)
+		testkit.Equal(t, "slots lent", h.lent, 0)
 	})
 }

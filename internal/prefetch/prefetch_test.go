@@ -8,15 +8,9 @@ import (
 	"time"
 
 	"github.com/msgflux-go/msgflux/internal/prefetch"
+	"github.com/msgflux-go/msgflux/internal/testkit"
 	"github.com/msgflux-go/msgflux/store"
 )
-
-func equal(t *testing.T, what string, got, want any) {
-	t.Helper()
-	if fmt.Sprint(got) != fmt.Sprint(want) {
-		t.Fatalf("%s: got %v, want %v", what, got, want)
-	}
-}
 
 // rig is a budget whose handlers run until the test says so.
 type rig struct {
@@ -72,12 +66,12 @@ func (r *rig) start() {
 
 func TestFreeSlotsAreSharedInTurn(t *testing.T) {
 	r := newRig(4, "a", "b", "c")
-	equal(t, "the first claim", r.claim(), "[a2 b1 c1]")
-	equal(t, "while that is queued", r.claim(), "[]")
+	testkit.Equal(t, "the first claim", r.claim(), "[a2 b1 c1]")
+	testkit.Equal(t, "while that is queued", r.claim(), "[]")
 	for _, want := range []string{"[a1]", "[b1]", "[c1]", "[a1]"} {
 		r.start()
 		r.free++
-		equal(t, "for one free slot", r.claim(), want)
+		testkit.Equal(t, "for one free slot", r.claim(), want)
 	}
 }
 
@@ -85,8 +79,8 @@ func TestInsertsAndClaimsHaveOneBudget(t *testing.T) {
 	r := newRig(4, "a", "b")
 	all := []int{0, 1, 2}
 	offers := r.Offer(make([]store.Message, 3), []prefetch.Want{{Queue: r.queues["a"], Messages: all}})
-	equal(t, "leased on insert", offers[0].Messages, all)
-	equal(t, "left to claim", r.claim(), "[b1]")
+	testkit.Equal(t, "leased on insert", offers[0].Messages, all)
+	testkit.Equal(t, "left to claim", r.claim(), "[b1]")
 }
 
 func TestTurnoverIsFetchedAheadAndHandedBack(t *testing.T) {
@@ -95,13 +89,13 @@ func TestTurnoverIsFetchedAheadAndHandedBack(t *testing.T) {
 		for range 50 {
 			r.queues["a"].Ran(time.Now(), time.Millisecond)
 		}
-		equal(t, "turnover and free slots", r.claim(), "[a54]")
+		testkit.Equal(t, "turnover and free slots", r.claim(), "[a54]")
 		r.free = 0
 		_, wait := r.Plan(prefetch.Together)
-		equal(t, "the next review", wait, "200ms")
+		testkit.Equal(t, "the next review", wait, "200ms")
 		time.Sleep(time.Second)
 		r.Plan(prefetch.Together)
-		equal(t, "handed back once nothing finishes", r.released, 53)
+		testkit.Equal(t, "handed back once nothing finishes", r.released, 53)
 	})
 }
 
@@ -110,6 +104,6 @@ func TestConsumersApartAreClaimedOneByOne(t *testing.T) {
 	r.queues["a"].Claimed(true, prefetch.Apart)
 	r.queues["b"].Claimed(true, prefetch.Apart)
 	wants, _ := r.Plan(prefetch.Apart)
-	equal(t, "apart", fmt.Sprint(len(wants), wants[0].Queue.Name()), "1a")
-	equal(t, "together, while that claim is under way", r.claim(), "[c6]")
+	testkit.Equal(t, "apart", fmt.Sprint(len(wants), wants[0].Queue.Name()), "1a")
+	testkit.Equal(t, "together, while that claim is under way", r.claim(), "[c6]")
 }

@@ -3,7 +3,6 @@ package sched_test
 import (
 	"context"
 	"errors"
-	"fmt"
 	"runtime"
 	"strings"
 	"sync"
@@ -12,19 +11,8 @@ import (
 	"time"
 
 	"github.com/msgflux-go/msgflux/internal/sched"
+	"github.com/msgflux-go/msgflux/internal/testkit"
 )
-
-func equal(t *testing.T, what string, got, want any) {
-	t.Helper()
-	if fmt.Sprint(got) != fmt.Sprint(want) {
-		t.Fatalf("%s: got %v, want %v", what, got, want)
-	}
-}
-
-func pass(d time.Duration) {
-	time.Sleep(d)
-	synctest.Wait()
-}
 
 var errStop = errors.New("stop")
 
@@ -107,10 +95,10 @@ func busy(*task) { time.Sleep(time.Second) }
 func TestLanesTakeTurns(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s, log := run(t, source{{name: "a1", call: busy}, {name: "a2"}, {name: "a3"}}, source{{name: "b1"}, {name: "b2"}})
-		equal(t, "free slots", s.Free(), 0)
-		pass(time.Minute)
-		equal(t, "order", log, "a1 b1 a2 b2 a3")
-		equal(t, "idle", s.Idle(), true)
+		testkit.Equal(t, "free slots", s.Free(), 0)
+		testkit.Pass(time.Minute)
+		testkit.Equal(t, "order", log, "a1 b1 a2 b2 a3")
+		testkit.Equal(t, "idle", s.Idle(), true)
 	})
 }
 
@@ -119,7 +107,7 @@ func TestSleepersHoldNoSlotAndYieldToADrain(t *testing.T) {
 		s, log := run(t, source{{name: "yields", repeats: 1}, {name: "stays", repeats: 1}, {name: "exits", call: func(*task) { runtime.Goexit() }}})
 		s.Drain(errStop)
 		s.AwaitIdle(t.Context())
-		equal(t, "order", log, "exits interrupted:yields stays")
+		testkit.Equal(t, "order", log, "exits interrupted:yields stays")
 	})
 }
 
@@ -128,11 +116,11 @@ func TestAbandonedCallsAreBounded(t *testing.T) {
 		stuck := make(chan struct{})
 		deaf := func(name string) *task { return &task{name: name, ended: time.Now(), call: func(*task) { <-stuck }} }
 		_, log := run(t, source{deaf("a"), deaf("b"), {name: "c"}}, source{{name: "other"}})
-		pass(time.Minute)
-		equal(t, "while they hang", log, "abandoned:a other abandoned:b")
+		testkit.Pass(time.Minute)
+		testkit.Equal(t, "while they hang", log, "abandoned:a other abandoned:b")
 		close(stuck)
 		synctest.Wait()
-		equal(t, "once they return", log, "abandoned:a other abandoned:b c")
+		testkit.Equal(t, "once they return", log, "abandoned:a other abandoned:b c")
 	})
 }
 
@@ -146,10 +134,10 @@ func TestTakeBackEndsWithItsContext(t *testing.T) {
 			self.seat.TakeBack(ctx)
 		}}
 		s, log := run(t, source{lender, {name: "next"}}, source{{name: "borrower", call: func(*task) { time.Sleep(time.Minute) }}})
-		pass(2 * time.Second)
-		equal(t, "at the deadline", log, "lender")
-		pass(time.Minute)
-		equal(t, "in the end", log, "lender borrower next")
-		equal(t, "free slots", s.Free(), 1)
+		testkit.Pass(2 * time.Second)
+		testkit.Equal(t, "at the deadline", log, "lender")
+		testkit.Pass(time.Minute)
+		testkit.Equal(t, "in the end", log, "lender borrower next")
+		testkit.Equal(t, "free slots", s.Free(), 1)
 	})
 }

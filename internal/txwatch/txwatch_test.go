@@ -2,28 +2,16 @@ package txwatch_test
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/msgflux-go/msgflux/internal/loop"
+	"github.com/msgflux-go/msgflux/internal/testkit"
 	"github.com/msgflux-go/msgflux/internal/txwatch"
 	"github.com/msgflux-go/msgflux/store"
 )
-
-func equal(t *testing.T, what string, got, want any) {
-	t.Helper()
-	if fmt.Sprint(got) != fmt.Sprint(want) {
-		t.Fatalf("%s: got %v, want %v", what, got, want)
-	}
-}
-
-func pass(d time.Duration) {
-	time.Sleep(d)
-	synctest.Wait()
-}
 
 // fates gives each receipt the fate that it names.
 type fates struct{ store.Transactions }
@@ -47,15 +35,15 @@ func TestEveryPublishIsToldItsFateOnceAndInOrder(t *testing.T) {
 		watch("rolled back")
 		watch("committed")
 		go w.Run(t.Context())
-		pass(time.Second)
-		equal(t, "woken", woken, "[committed]")
-		equal(t, "still watching", w.HasKeyed() && w.Awaited(), true)
-		equal(t, "in a line with the open one", w.InLine([]string{"other", "shared"}), true)
-		equal(t, "in the lines of the decided ones", w.InLine([]string{"committed", "rolled back"}), false)
+		testkit.Pass(time.Second)
+		testkit.Equal(t, "woken", woken, "[committed]")
+		testkit.Equal(t, "still watching", w.HasKeyed() && w.Awaited(), true)
+		testkit.Equal(t, "in a line with the open one", w.InLine([]string{"other", "shared"}), true)
+		testkit.Equal(t, "in the lines of the decided ones", w.InLine([]string{"committed", "rolled back"}), false)
 
 		w.Close()
 		watch("committed")
-		equal(t, "fates", told, []store.Fate{store.RolledBack, store.Committed, store.Undecided, store.Undecided})
-		equal(t, "still watching", w.HasKeyed() || w.Awaited(), false)
+		testkit.Equal(t, "fates", told, []store.Fate{store.RolledBack, store.Committed, store.Undecided, store.Undecided})
+		testkit.Equal(t, "still watching", w.HasKeyed() || w.Awaited(), false)
 	})
 }

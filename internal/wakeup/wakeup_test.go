@@ -1,27 +1,15 @@
 package wakeup_test
 
 import (
-	"fmt"
 	"log/slog"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/msgflux-go/msgflux/internal/testkit"
 	"github.com/msgflux-go/msgflux/internal/wakeup"
 	"github.com/msgflux-go/msgflux/memstore"
 )
-
-func equal(t *testing.T, what string, got, want any) {
-	t.Helper()
-	if fmt.Sprint(got) != fmt.Sprint(want) {
-		t.Fatalf("%s: got %v, want %v", what, got, want)
-	}
-}
-
-func pass(d time.Duration) {
-	time.Sleep(d)
-	synctest.Wait()
-}
 
 func TestWakeReachesThisProcessAtOnceAndOthersThroughTheStore(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
@@ -34,9 +22,9 @@ func TestWakeReachesThisProcessAtOnceAndOthersThroughTheStore(t *testing.T) {
 		sender.Wake(nil)
 		sender.Wake([]string{"a"})
 		sender.Wake([]string{"a"})
-		equal(t, "woken here", here, "[[a] [a]]")
+		testkit.Equal(t, "woken here", here, "[[a] [a]]")
 		go sender.RunSender(t.Context())
-		pass(time.Second)
-		equal(t, "woken there, first on connecting", there, "[[] [a]]")
+		testkit.Pass(time.Second)
+		testkit.Equal(t, "woken there, first on connecting", there, "[[] [a]]")
 	})
 }
