@@ -98,8 +98,9 @@ func (b *durableBuffer) reinsert(ctx context.Context, msgs []store.Message, toke
 			}
 		}
 	}
-	// That attempt may have taken leases that nobody holds. If releasing them
-	// fails they lapse, which is only slower.
+	// That attempt may have taken leases that nobody holds. If releasing them fails
+	// they lapse, which is only slower. So do those of callers who have left, whose
+	// messages are not repeated.
 	if len(orphans) > 0 {
 		_, _ = b.store.Settle(ctx, store.SettleRequest{Outcomes: orphans})
 	}

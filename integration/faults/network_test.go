@@ -197,6 +197,9 @@ func TestTheReplyToACommitIsLost(t *testing.T) {
 					}
 					errs[i] = s.publish(ctx, job, opts...)
 				})
+				if i == 0 { // it goes first, so that the commit leases its message
+					r.await(1, event{Kind: begun})
+				}
 			}
 			r.until("the commit has happened", func() bool { return isClosed(committed) })
 			consumers, err := r.admin().Consumers(t.Context())
@@ -215,6 +218,13 @@ func TestTheReplyToACommitIsLost(t *testing.T) {
 					t.Errorf("the caller who cancelled got %v", errs[0])
 				}
 				errs = errs[1:]
+				// The repeat leaves out a caller who has left, so that message's lease is
+				// not handed back. Let it lapse now, if it is the only one in its row.
+				_, err := r.outside().sql.Exec(`
+					UPDATE msgflux.deliveries d SET due = now() FROM msgflux.messages m
+					WHERE m.payload = $1 AND d.mask = 1::bigint << (m.seq & 63)::int AND d.due = d.since + $2 * interval '1 second'`,
+					[]byte(`{"ID":"doomed0"}`), longLease.Seconds())
+				check(t, err)
 			}
 			check(t, errors.Join(errs...))
 			// Had the repeat been taken for a user's duplicate, these would be missing.

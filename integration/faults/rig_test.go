@@ -46,9 +46,6 @@ func newRig(t testing.TB, at location, consumers ...string) *rig {
 	if testing.Short() {
 		t.Skip("-short leaves out the tests that wait for real leases and processes")
 	}
-	if testing.Short() {
-		t.Skip("-short leaves out the tests that wait for real leases and processes")
-	}
 	r := &rig{t: t, dir: t.TempDir(), store: at, consumers: consumers, shortLease: starve.Lease(t, time.Second)}
 	var err error
 	r.reader, err = os.Create(journalPath(r.dir))
