@@ -49,12 +49,13 @@ func TestHealthProbesOnlyWhilePublishesFail(t *testing.T) {
 			}
 			return call()
 		})
-		ask := func() (err error) {
-			for range 100 {
-				err = r.Health(t.Context())
+		// ask ends just short of ten seconds, when the bus's own probe would be due too.
+		ask := func() error {
+			for range 99 {
+				_ = r.Health(t.Context())
 				time.Sleep(100 * time.Millisecond)
 			}
-			return err
+			return r.Health(t.Context())
 		}
 		ok(t, ask())
 		equal(t, "inserts while all is well", inserts.count(), 0)
