@@ -202,7 +202,13 @@ func TestGaugesOfSeveralBusesAreSummed(t *testing.T) {
 		rigs := []*rig{shared, rigOn(t, shared.store, provider), newRig(t, provider)}
 		for _, r := range rigs {
 			r.stall("c", durably, msgflux.WithConcurrency(1))
-			ok(t, msgflux.PublishBatch(t.Context(), r.start().Bus, pings(4)))
+			r.start().send(ping{})
+			pass(time.Second)
+		}
+		// The backlog comes once all handlers are running. A claim that is planned just as
+		// one starts may fetch a message ahead, which would not count as backlog.
+		for _, r := range rigs {
+			ok(t, msgflux.PublishBatch(t.Context(), r.Bus, pings(3)))
 		}
 		pass(time.Second)
 		got := readMetrics(t, reader)
