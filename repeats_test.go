@@ -117,6 +117,7 @@ func TestCommitsInDoubtAreBounded(t *testing.T) {
 		r.start()
 		f.fail()
 		publishAll(n, func(i int) error { return r.Publish(t.Context(), ping{i}, msgflux.WithID(strconv.Itoa(i))) })
+		synctest.Wait() // the bus may be reporting one from its own goroutine
 		equal(t, "reported at once", r.drops.count(), 10)
 	})
 }
