@@ -146,12 +146,12 @@ func (s *Store) Claim(ctx context.Context, req store.ClaimRequest) (res store.Cl
 	slices.SortFunc(claims, func(a, b *claim) int { return strings.Compare(a.Consumer, b.Consumer) })
 
 	err = s.withConn(ctx, s.pool, func(conn *pgxpool.Conn) error {
-		for todo := claims; len(todo) > 0; {
-			if err := s.lease(ctx, conn, req, todo); err != nil {
+		for left := claims; len(left) > 0; {
+			if err := s.lease(ctx, conn, req, left); err != nil {
 				return err
 			}
 			var again []*claim
-			for _, c := range todo {
+			for _, c := range left {
 				if c.lines.lining || c.lines.missed {
 					if err := s.lineUpBacklog(ctx, conn, c); err != nil {
 						return err
@@ -164,7 +164,7 @@ func (s *Store) Claim(ctx context.Context, req store.ClaimRequest) (res store.Cl
 					res.More = append(res.More, c.Consumer)
 				}
 			}
-			todo = again
+			left = again
 		}
 		return s.fetch(ctx, conn, req.Token, claims, &res)
 	})
