@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/msgflux-go/msgflux"
+	"github.com/msgflux-go/msgflux/internal/testkit"
 	"github.com/msgflux-go/msgflux/memstore"
 	"github.com/msgflux-go/msgflux/store"
 )
@@ -40,11 +41,7 @@ func both(t *testing.T, fn func(*testing.T, msgflux.Semantics)) {
 	bubble(t, "AtLeastOnce", func(t *testing.T) { fn(t, msgflux.AtLeastOnce) })
 }
 
-// pass lets time go by and everything settle.
-func pass(d time.Duration) {
-	time.Sleep(d)
-	synctest.Wait()
-}
+var pass = testkit.Pass
 
 func ok(t testing.TB, err error) {
 	t.Helper()

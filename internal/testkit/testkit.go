@@ -1,4 +1,4 @@
-// Package testkit has the two helpers that the tests of the internal packages share.
+// Package testkit has the helpers that the tests of several packages share.
 package testkit
 
 import (
