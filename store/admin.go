@@ -88,9 +88,14 @@ type ConsumerStatus struct {
 	Paused bool
 	// The number of its deliveries in each unfinished state.
 	Pending, Blocked, Processing, Failed, Dead int64
-	// OldestDue is how long the longest-due delivery has been claimable, or
-	// zero if none is.
+	// OldestDue is how long the longest-due delivery has been due, or zero if
+	// none is. One that a limit or a hold keeps back counts too.
 	OldestDue time.Duration
+	// Share is the one in force, on a store with [Sharing].
+	Share Share
+	// Hold is the hold on the whole consumer, or nil. HeldTenants counts those on its tenants.
+	Hold        *Hold
+	HeldTenants int64
 }
 
 // TypeStatus describes one subscription.

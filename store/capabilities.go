@@ -18,6 +18,8 @@ type Capabilities struct {
 	Periodic     Periodic
 	Admin        Admin
 	Fleet        Fleet
+	Sharing      Sharing
+	Holds        Holds
 }
 
 // Scheduler keeps messages until they are due. Scheduled and inserted messages
@@ -75,8 +77,8 @@ type PromoteResult struct {
 type Leaser interface {
 	// InsertLeased is [Store.Insert], except that it leases the offered
 	// deliveries in the same step. It declines an offer when the message was not
-	// stored, the consumer is not subscribed or is paused, or the delivery is
-	// subject to an [Order].
+	// stored, the consumer is not subscribed, is paused, is held or has a [Share],
+	// or the delivery is subject to an [Order].
 	InsertLeased(ctx context.Context, req LeasedInsertRequest) (LeasedInsertResult, error)
 }
 

@@ -53,10 +53,13 @@ type Want struct {
 type ClaimResult struct {
 	// Deliveries lists each consumer's deliveries in the order to run them.
 	Deliveries []Delivery
-	// More names the consumers for which a limit ended the claim, so that
-	// another may find more. For any other, nothing claimable was left, apart
+	// More names the consumers for which a limit of the [Want] ended the claim, so
+	// that another may find more. For any other, nothing claimable was left, apart
 	// from what an overlapping call had locked.
 	More []string
+	// Gates has an entry for each wanted consumer that has a [Share] or is held as a
+	// whole, unless it is paused.
+	Gates []Gate
 }
 
 // Delivery is a claimed message.
@@ -64,6 +67,8 @@ type Delivery struct {
 	Lease   Lease
 	Message Message
 	Counts  Counts
+	// These say that it is the probe of the hold on its consumer, or on its tenant.
+	ProbesConsumer, ProbesTenant bool
 }
 
 // RenewRequest is the argument of [Store.Renew].

@@ -15,9 +15,8 @@
 //   - A call returns promptly once its context ends.
 //   - The store's clock decides leases, delays and retention, which is why they
 //     travel as durations.
-//   - Ids, keys, types and consumer names are compared and sorted byte
-//     for byte. They are
-//     valid UTF-8 without NUL and at most [MaxNameBytes] long.
+//   - Ids, keys, tenants, types and consumer names are compared and sorted byte
+//     for byte. They are valid UTF-8 without NUL and at most [MaxNameBytes] long.
 //   - Neither side changes a slice after passing it to the other.
 //
 // A store holds no policy. How often to retry, when to give up and whom to
@@ -32,7 +31,7 @@ import (
 
 // Limits that the bus enforces, for sizing columns.
 const (
-	// MaxNameBytes bounds an id, a key, a type name and a consumer name.
+	// MaxNameBytes bounds an id, a key, a tenant, a type name and a consumer name.
 	MaxNameBytes = 255
 	// MaxErrorBytes bounds [Outcome.Error].
 	MaxErrorBytes = 4096
@@ -70,7 +69,8 @@ type Store interface {
 	// Claim leases deliveries that are due, those that have been due longest
 	// first. A delivery is due when it is new or released, when its delay has
 	// passed, or when its lease has lapsed; taking over a lapsed lease adds one
-	// to [Counts.Lapses]. Claim changes no other count.
+	// to [Counts.Lapses]. Claim changes no other count. A [Share] or a [Hold]
+	// changes which deliveries it takes.
 	//
 	// Overlapping claims never get the same delivery. The bus does not repeat
 	// a claim: leases whose reply was lost lapse.
@@ -112,6 +112,8 @@ type Message struct {
 	Type string
 	// Key is empty for a message without one.
 	Key string
+	// Tenant is empty for a message without one, and always on a store without [Sharing].
+	Tenant string
 	// Headers, Payload and Encoding are opaque to the store.
 	Headers  []byte
 	Payload  []byte
@@ -171,7 +173,7 @@ type Placement struct {
 	HolderType      string
 	HolderNonce     int64
 	HolderCancelled bool // it is a cancelled schedule
-	// Holder has at least the Key, Payload and Encoding of that message, when an
+	// Holder has at least the Key, Tenant, Payload and Encoding of that message, when an
 	// insert's message has a Nonce that differs from HolderNonce. The bus compares
 	// them to tell a true repeat from another message under the same id. If a store
 	// leaves it nil, the bus has to take any message of the same type for a repeat.

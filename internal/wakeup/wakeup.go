@@ -21,6 +21,10 @@ import (
 // time for the whole server.
 const notifyGap = 2 * time.Millisecond
 
+// Check is sent in place of a consumer's name, to have every process ask the store
+// which of its leased work should stop. No consumer's name starts with a space.
+const Check = " check"
+
 // Hub is one process's sender and receiver of wake-ups.
 type Hub struct {
 	store     store.Wakeups
