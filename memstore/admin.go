@@ -106,6 +106,9 @@ func (s admin) Unsubscribe(ctx context.Context, req store.UnsubscribeRequest) (s
 	}
 	if len(s.typesOf(c)) == 0 {
 		c.paused = false
+		for scope := range c.holds {
+			c.lift(scope)
+		}
 	}
 	return res, nil
 }

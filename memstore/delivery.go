@@ -11,17 +11,19 @@ import (
 // A pending, failed or leased delivery stands in its consumer's due queue, unless
 // it waits behind its key. A lease only moves it back to the time when the lease
 // runs out, so a lapse needs no step of its own: the delivery comes up again.
+// A Fair consumer has its due queues in its tenants.
 type delivery struct {
 	message  *message
 	consumer *consumer
 	order    store.Order // the consumer's when this was made or lined up; Unordered without a key
 
-	state  store.State // stays Processing after a lapse, as the lease is still current
-	token  int64       // means nothing unless Processing
-	due    time.Time
-	counts store.Counts
-	errors []store.Failure
-	entry  *entry[*delivery] // in the due queue, or among the blocked of its line
+	state   store.State // stays Processing after a lapse, as the lease is still current
+	token   int64       // means nothing unless Processing
+	due     time.Time
+	counts  store.Counts
+	errors  []store.Failure
+	entry   *entry[*delivery] // in the due queue, or among the blocked of its line
+	running *entry[*delivery] // among the leases of its consumer's share
 }
 
 // admit starts a new delivery on its way.
@@ -41,9 +43,27 @@ func (s *Store) admit(d *delivery, now time.Time) {
 
 // await puts d in the due queue, for the given time.
 func (d *delivery) await(state store.State, due time.Time) {
-	d.entry.remove()
+	d.dequeue()
 	d.state, d.due = state, due
-	d.entry = d.consumer.due.of(d.message.Type).push(d, due, d.message.seq)
+	c, queues := d.consumer, d.consumer.due
+	if c.fair() {
+		queues = c.share.touch(d.message.Tenant).due
+	}
+	d.entry = queues.of(d.message.Type).push(d, due, d.message.seq)
+	if c.share != nil && state == store.Processing {
+		c.share.startRunning(d)
+	}
+}
+
+// dequeue takes d out of the queue that it is in, if any.
+func (d *delivery) dequeue() {
+	d.entry.remove()
+	if sh := d.consumer.share; sh != nil {
+		sh.stopRunning(d)
+		if sh.Fair {
+			sh.touch(d.message.Tenant)
+		}
+	}
 }
 
 func (d *delivery) lease(token int64, until time.Time) {
@@ -51,10 +71,15 @@ func (d *delivery) lease(token int64, until time.Time) {
 	d.await(store.Processing, until)
 }
 
+// leasedBy reports whether d, which may be nil, has a current lease with this token.
+func (d *delivery) leasedBy(token int64) bool {
+	return d != nil && d.state == store.Processing && d.token == token
+}
+
 // bury makes d a dead letter. Whether it holds its key goes by the consumer's
 // present order, and not by its own.
 func (d *delivery) bury(now time.Time) {
-	d.entry.remove()
+	d.dequeue()
 	d.state = store.DeadLettered
 	if d.consumer.order != store.Ordered {
 		d.giveWay(now)
@@ -64,7 +89,7 @@ func (d *delivery) bury(now time.Time) {
 // finish ends d in one of the three final states. The next in its line, if d was
 // first, is due from nextDue.
 func (s *Store) finish(d *delivery, state store.State, nextDue time.Time) {
-	d.entry.remove()
+	d.dequeue()
 	d.state = state
 	delete(d.consumer.open, d.message.seq)
 	d.leaveLine(nextDue)

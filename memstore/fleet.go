@@ -60,9 +60,10 @@ func (s fleet) agree(c *consumer, terms store.Terms, now time.Time) store.Terms 
 // unserved lists c's subscriptions that have work and no process to do it.
 func (s fleet) unserved(c *consumer, now time.Time) []store.Subscription {
 	var subs []store.Subscription
+	due := c.longestDue(now)
 	for _, typ := range s.typesOf(c) {
 		sub := store.Subscription{Consumer: c.name, Type: typ}
-		if !c.paused && c.due[typ].firstBy(now) != nil && s.serving(sub, now) == 0 {
+		if _, hasWork := due[typ]; hasWork && !c.paused && s.serving(sub, now) == 0 {
 			subs = append(subs, sub)
 		}
 	}

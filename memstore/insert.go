@@ -60,7 +60,7 @@ func (s leaser) InsertLeased(ctx context.Context, req store.LeasedInsertRequest)
 
 	for _, offer := range req.Offers {
 		c := s.consumers[offer.Consumer]
-		if c == nil || c.paused {
+		if c == nil || c.paused || c.gated() {
 			continue
 		}
 		taken := store.Offer{Consumer: c.name}

@@ -37,7 +37,14 @@ func (s admin) Consumers(ctx context.Context) ([]store.ConsumerStatus, error) {
 }
 
 func (c *consumer) status(now time.Time) store.ConsumerStatus {
-	status := store.ConsumerStatus{Name: c.name, Order: c.order, Paused: c.paused}
+	status := store.ConsumerStatus{Name: c.name, Order: c.order, Paused: c.paused, Share: c.shareInForce()}
+	for scope, h := range c.holds {
+		if scope.OfTenant {
+			status.HeldTenants++
+		} else {
+			status.Hold = new(h.Hold)
+		}
+	}
 	for _, d := range c.open {
 		switch d.shownState(now) {
 		case store.Pending:
@@ -52,12 +59,22 @@ func (c *consumer) status(now time.Time) store.ConsumerStatus {
 			status.Dead++
 		}
 	}
-	for _, q := range c.due {
-		if e := q.firstBy(now); e != nil {
-			status.OldestDue = max(status.OldestDue, now.Sub(e.at))
-		}
+	for _, age := range c.longestDue(now) {
+		status.OldestDue = max(status.OldestDue, age)
 	}
 	return status
+}
+
+// longestDue returns, for each type that has a due delivery, how long the first has been due.
+func (c *consumer) longestDue(now time.Time) map[string]time.Duration {
+	ages := map[string]time.Duration{}
+	for _, q := range c.dueQueues() {
+		if e := q.firstBy(now); e != nil {
+			typ := e.value.message.Type
+			ages[typ] = max(ages[typ], now.Sub(e.at))
+		}
+	}
+	return ages
 }
 
 func (d *delivery) shownState(now time.Time) store.State {

@@ -97,7 +97,7 @@ func (d *delivery) openLine() *line {
 
 // block makes d wait for its turn. A failed or dead delivery stays so.
 func (l *line) block(d *delivery) {
-	d.entry.remove()
+	d.dequeue()
 	if d.state == store.Pending {
 		d.state = store.Blocked
 	}
@@ -158,7 +158,7 @@ func (d *delivery) giveWay(nextDue time.Time) {
 	if l == nil {
 		return
 	}
-	d.entry.remove()
+	d.dequeue()
 	delete(l.early, d)
 	if l.first == d {
 		l.first = nil

@@ -8,58 +8,6 @@ import (
 	"github.com/msgflux-go/msgflux/store"
 )
 
-// Claim implements [store.Store].
-func (s *Store) Claim(ctx context.Context, req store.ClaimRequest) (store.ClaimResult, error) {
-	var res store.ClaimResult
-	if err := s.lock(ctx); err != nil {
-		return res, err
-	}
-	defer s.mu.Unlock()
-	now := time.Now()
-
-	for _, want := range req.Wants {
-		c := s.consumers[want.Consumer]
-		if c == nil || c.paused {
-			continue
-		}
-		taken, more := s.takeDue(c, want, now)
-		for _, d := range taken {
-			if d.state == store.Processing {
-				d.counts.Lapses++
-			}
-			d.lease(req.Token, now.Add(req.Duration))
-			res.Deliveries = append(res.Deliveries, store.Delivery{
-				Lease:   store.Lease{Consumer: c.name, Seq: d.message.seq, Token: req.Token},
-				Message: d.message.Message,
-				Counts:  d.counts,
-			})
-		}
-		if more {
-			res.More = append(res.More, c.name)
-		}
-	}
-	return res, nil
-}
-
-// takeDue removes what want asks for from the due queues, and reports whether a
-// limit left any behind.
-func (s *Store) takeDue(c *consumer, want store.Want, now time.Time) (taken []*delivery, more bool) {
-	for size := 0; ; {
-		e := c.due.firstBy(now, want.Types)
-		if e == nil || len(taken) >= want.Limit || size >= want.MaxBytes {
-			return taken, e != nil
-		}
-		if d := e.value; d.leasedEarly() { // it has lapsed, and may not be the next of its key
-			d.counts.Lapses++
-			s.settle(d, store.Outcome{Action: store.Release, Counts: d.counts}, now)
-			continue
-		}
-		e.remove()
-		taken = append(taken, e.value)
-		size += len(e.value.message.Payload)
-	}
-}
-
 // Renew implements [store.Store].
 func (s *Store) Renew(ctx context.Context, req store.RenewRequest) (store.FencedResult, error) {
 	var res store.FencedResult
@@ -126,7 +74,7 @@ func (s *Store) settle(d *delivery, o store.Outcome, now time.Time) {
 
 // held is the fence: it returns the delivery if the lease is current, or else nil.
 func (s *Store) held(lease store.Lease) *delivery {
-	if d := s.unfinished(lease.Consumer, lease.Seq); d != nil && d.state == store.Processing && d.token == lease.Token {
+	if d := s.unfinished(lease.Consumer, lease.Seq); d.leasedBy(lease.Token) {
 		return d
 	}
 	return nil

@@ -67,6 +67,8 @@ func (s *Store) Capabilities() store.Capabilities {
 		Periodic:     periodic{s},
 		Admin:        admin{s},
 		Fleet:        fleet{s},
+		Sharing:      sharing{s},
+		Holds:        holds{s},
 	}
 }
 

@@ -1,6 +1,7 @@
 package memstore
 
 import (
+	"cmp"
 	"container/heap"
 	"time"
 )
@@ -55,6 +56,11 @@ func (e *entry[T]) before(other *entry[T]) bool {
 		return e.tie < other.tie
 	}
 	return e.at.Before(other.at)
+}
+
+// compare is before, in the form that sorting needs.
+func (e *entry[T]) compare(other *entry[T]) int {
+	return cmp.Or(e.at.Compare(other.at), cmp.Compare(e.tie, other.tie))
 }
 
 // queues has a queue for each message type, so that a backlog of one type is

@@ -15,6 +15,8 @@ type consumer struct {
 	order     store.Order
 	retention time.Duration
 	paused    bool
+	share     *share // nil without one
+	holds     map[store.Scope]*hold
 
 	open  map[int64]*delivery // every unfinished delivery, by Seq
 	due   queues[*delivery]   // those neither blocked nor dead, by due time
@@ -26,6 +28,7 @@ func (s *Store) consumer(name string) *consumer {
 	if s.consumers[name] == nil {
 		s.consumers[name] = &consumer{
 			name:  name,
+			holds: map[store.Scope]*hold{},
 			open:  map[int64]*delivery{},
 			due:   queues[*delivery]{},
 			lines: map[string]*line{},
