@@ -39,6 +39,7 @@ type Client struct {
 	admin     store.Admin
 	scheduler store.Scheduler // may be nil
 	wakeups   store.Wakeups   // may be nil
+	holds     store.Holds     // may be nil
 }
 
 // New returns a client for st, which it never closes. It does no I/O. If st
@@ -51,7 +52,7 @@ func New(st store.Store) (*Client, error) {
 	if caps.Admin == nil {
 		return nil, fmt.Errorf("admin: %T lacks the Admin capability: %w", st, errors.ErrUnsupported)
 	}
-	return &Client{admin: caps.Admin, scheduler: caps.Scheduler, wakeups: caps.Wakeups}, nil
+	return &Client{admin: caps.Admin, scheduler: caps.Scheduler, wakeups: caps.Wakeups, holds: caps.Holds}, nil
 }
 
 // call makes one store call under the time limit, and says in its error what

@@ -12,6 +12,7 @@ import (
 	"github.com/msgflux-go/msgflux/admin"
 	"github.com/msgflux-go/msgflux/internal/codec"
 	"github.com/msgflux-go/msgflux/internal/seed"
+	"github.com/msgflux-go/msgflux/internal/wakeup"
 	"github.com/msgflux-go/msgflux/memstore"
 	"github.com/msgflux-go/msgflux/store"
 )
@@ -95,6 +96,7 @@ func TestMissingCapabilities(t *testing.T) {
 	bare := clientOf(t, setUp(t).Store, func(c *store.Capabilities) { *c = store.Capabilities{Admin: c.Admin} })
 	wantErr(t, bare.CancelScheduled(t.Context(), "x"), errors.ErrUnsupported)
 	wantErr(t, bare.Resume(t.Context(), "billing"), nil)
+	wantErr(t, bare.ResumeTenant(t.Context(), "billing", "acme"), errors.ErrUnsupported, "Holds")
 }
 
 type silent struct{ store.Admin }
@@ -118,7 +120,7 @@ func TestPauseAndResume(t *testing.T) {
 	wantList(t, "due while paused", f.due("billing"))
 	wantErr(t, f.Resume(t.Context(), "billing"), nil)
 	wantList(t, "due once resumed", f.due("billing"), "m0")
-	wantList(t, "woken", f.woken, "billing")
+	wantList(t, "woken", f.woken, wakeup.Check, "billing")
 
 	f.Route("email", "Order")
 	wantErr(t, f.Pause(t.Context(), "biling"), admin.ErrNotFound, `"biling"`, `"billing", "email"`)

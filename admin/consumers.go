@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/msgflux-go/msgflux/internal/wakeup"
 	"github.com/msgflux-go/msgflux/store"
 )
 
@@ -21,15 +22,31 @@ func (c *Client) Consumers(ctx context.Context) ([]store.ConsumerStatus, error) 
 }
 
 // Pause stops every process from taking the consumer's messages, which go on
-// being stored. Those already taken still run. Pausing twice is harmless.
+// being stored. Each process hands back the messages that it has fetched but not
+// started, so only running handlers finish. Pausing twice is harmless.
+//
+// Pause does not wait for the processes. They are told at once, and one that misses
+// the word finds out within about half a second. With a store that lacks
+// [store.Holds] they cannot find out, and run what they have fetched.
 func (c *Client) Pause(ctx context.Context, consumer string) error {
-	return c.setPaused(ctx, "pause", consumer, true)
+	if err := c.setPaused(ctx, "pause", consumer, true); err != nil {
+		return err
+	}
+	c.wake(ctx, wakeup.Check)
+	return nil
 }
 
-// Resume undoes [Client.Pause]. It is harmless if the consumer is not paused.
+// Resume undoes [Client.Pause], and lifts the hold on the whole consumer. The holds
+// on its tenants stay: see [Client.ResumeTenant]. It is harmless if the consumer is
+// neither paused nor held.
 func (c *Client) Resume(ctx context.Context, consumer string) error {
 	if err := c.setPaused(ctx, "resume", consumer, false); err != nil {
 		return err
+	}
+	if c.holds != nil {
+		if err := c.lift(ctx, store.Scope{Consumer: consumer}); err != nil {
+			return err
+		}
 	}
 	c.wake(ctx, consumer)
 	return nil

@@ -76,3 +76,27 @@ func ExampleClient_DeadLetters() {
 	// order-8812 payment provider: timeout
 	// order-8813 card declined
 }
+
+func ExampleClient_ResumeTenant() {
+	ctx, st := context.Background(), shopStore()
+	if err := holdTenants(st, "acme", "globex"); err != nil { // as if their banks were down
+		log.Fatal(err)
+	}
+
+	client, err := admin.New(st)
+	if err != nil {
+		log.Fatal(err)
+	}
+	// Acme says that its bank is back, so there is no need to wait for the next probe.
+	if err := client.ResumeTenant(ctx, "billing", "acme"); err != nil {
+		log.Fatal(err)
+	}
+	holds, _, err := client.HeldTenants(ctx, "billing", "", admin.Page{})
+	if err != nil {
+		log.Fatal(err)
+	}
+	for _, h := range holds {
+		fmt.Println(h.Scope.Tenant, "is still held:", h.Error)
+	}
+	// Output: globex is still held: 503 Service Unavailable
+}

@@ -26,7 +26,9 @@ const (
 // payload and headers are the caller's to change.
 type Message struct {
 	ID, Type, Key string
-	PublishedAt   time.Time
+	// Tenant is empty for a message without one.
+	Tenant      string
+	PublishedAt time.Time
 
 	// Payload is the message's JSON. If that cannot be read, PayloadErr says why
 	// and Payload holds the bytes as they are stored.
@@ -116,7 +118,7 @@ func (c *Client) find(ctx context.Context, id, key string, limit int) ([]store.M
 func decode(status store.MessageStatus) Message {
 	stored := status.Message
 	msg := Message{
-		ID: stored.ID, Type: stored.Type, Key: stored.Key, PublishedAt: stored.PublishedAt,
+		ID: stored.ID, Type: stored.Type, Key: stored.Key, Tenant: stored.Tenant, PublishedAt: stored.PublishedAt,
 		ScheduledFor: status.ScheduledFor, Cancelled: status.Cancelled, Deliveries: slices.Clone(status.Deliveries),
 	}
 	msg.Headers, msg.HeadersErr = codec.UnpackHeaders(stored.Headers)

@@ -31,16 +31,18 @@ func checkLimit(limit, ifZero, most int) (int, error) {
 	return limit, nil
 }
 
-// position is the last entry of a page. Both lists sort by a number and a name.
+// position is the last entry of a page, in a list that sorts by a number and a name.
+// Held tenants sort by name alone, and their position is the next page's first entry.
 type position struct {
 	number int64
 	name   string
 }
 
-// A cursor names its list, so that one list's is refused by the other.
+// A cursor names its list, so that one list's is refused by the others.
 const (
 	deadList     = "d"
 	scheduleList = "s"
+	heldList     = "h"
 )
 
 func (p position) cursor(list string) string {
