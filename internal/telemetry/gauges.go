@@ -7,8 +7,8 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
+	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 	semconv "go.opentelemetry.io/otel/semconv/v1.45.0"
 
@@ -33,7 +33,8 @@ type Gauges struct {
 }
 
 // A gauge keeps only the last value that it is given for a consumer. So all the
-// buses of one meter share one callback, which adds their values up.
+// buses of one meter share one callback, which adds their counts up. Of an age, a
+// limit or a flag it reports the highest.
 var (
 	groupsMu sync.Mutex
 	groups   = map[metric.Meter]*group{}
@@ -76,58 +77,118 @@ func (t *Telemetry) Observe(bus *Gauges) (stop func() error, err error) {
 	}, nil
 }
 
-func (g *group) register(meter metric.Meter) (metric.Registration, error) {
-	var errs []error
-	gauge := func(name, unit, description string) metric.Int64ObservableGauge {
-		g, err := meter.Int64ObservableGauge("msgflux.consumer."+name, metric.WithUnit(unit), metric.WithDescription(description))
-		errs = append(errs, err)
-		return g
+// limitScope says whether a limit is the whole consumer's or each tenant's. A tenant's
+// name is never an attribute, since there may be a million.
+const limitScope = attribute.Key("msgflux.limit.scope")
+
+// series names one value of a gauge. Only a limit has a scope.
+type series[Gauge any] struct {
+	gauge           *Gauge
+	consumer, scope string
+}
+
+func (s series[Gauge]) attributes() metric.ObserveOption {
+	attrs := []attribute.KeyValue{system, semconv.MessagingConsumerGroupNameKey.String(s.consumer)}
+	if s.scope != "" {
+		attrs = append(attrs, limitScope.String(s.scope))
 	}
-	inFlight := gauge("in_flight", "{call}", "Handler calls running in this process.")
-	abandoned := gauge("abandoned_handlers", "{call}", "Handler calls that ignored their context and have not returned.")
-	depth := gauge("channel_depth", "{message}", "Messages in an at-most-once consumer's channel.")
-	backlog := gauge("backlog", "{message}", "Stored messages that are pending, blocked or waiting for redelivery.")
-	dead := gauge("dead_letters", "{message}", "Dead letters in the store.")
-	age, err := meter.Float64ObservableGauge("msgflux.consumer.oldest_due_age", metric.WithUnit("s"),
-		metric.WithDescription("How long the oldest due message has waited."))
-	if err := errors.Join(append(errs, err)...); err != nil {
+	return metric.WithAttributes(attrs...)
+}
+
+// readings holds the values of one collection, over all of a group's buses.
+type readings[Gauge any, N int64 | float64] map[series[Gauge]]N
+
+func (r readings[Gauge, N]) add(gauge *Gauge, consumer string, n N) {
+	r[series[Gauge]{gauge, consumer, ""}] += n
+}
+
+func (r readings[Gauge, N]) raise(gauge *Gauge, consumer, scope string, n N) {
+	s := series[Gauge]{gauge, consumer, scope}
+	r[s] = max(r[s], n)
+}
+
+// instruments are the gauges of one meter.
+type instruments struct {
+	inFlight, abandoned, depth, backlog, dead, held, heldTenants, concurrency metric.Int64ObservableGauge
+	age, rate                                                                 metric.Float64ObservableGauge
+}
+
+func (g *group) register(meter metric.Meter) (metric.Registration, error) {
+	const prefix = "msgflux.consumer."
+	var errs []error
+	var all []metric.Observable
+	whole := func(name, unit, description string) metric.Int64ObservableGauge {
+		gauge, err := meter.Int64ObservableGauge(prefix+name, metric.WithUnit(unit), metric.WithDescription(description))
+		all, errs = append(all, gauge), append(errs, err)
+		return gauge
+	}
+	fractional := func(name, unit, description string) metric.Float64ObservableGauge {
+		gauge, err := meter.Float64ObservableGauge(prefix+name, metric.WithUnit(unit), metric.WithDescription(description))
+		all, errs = append(all, gauge), append(errs, err)
+		return gauge
+	}
+	in := &instruments{
+		inFlight:    whole("in_flight", "{call}", "Handler calls running in this process."),
+		abandoned:   whole("abandoned_handlers", "{call}", "Handler calls that ignored their context and have not returned."),
+		depth:       whole("channel_depth", "{message}", "Messages in an at-most-once consumer's channel."),
+		backlog:     whole("backlog", "{message}", "Stored messages that are pending, blocked or waiting for redelivery."),
+		dead:        whole("dead_letters", "{message}", "Dead letters in the store."),
+		held:        whole("held", "{hold}", "1 while the whole consumer is held, and otherwise 0."),
+		heldTenants: whole("held_tenants", "{tenant}", "Tenants that are held."),
+		concurrency: whole("concurrency_limit", "{call}", "The most handler calls that may run at once, over all processes."),
+		age:         fractional("oldest_due_age", "s", "How long the oldest due message has waited."),
+		rate:        fractional("rate_limit", "{call}/s", "The most handler calls that may start in a second, over all processes."),
+	}
+	if err := errors.Join(errs...); err != nil {
 		return nil, err
 	}
-
-	of := func(consumer string) metric.ObserveOption {
-		return metric.WithAttributes(system, semconv.MessagingConsumerGroupNameKey.String(consumer))
-	}
 	return meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
-		type series struct {
-			gauge    *metric.Int64ObservableGauge
-			consumer string
-		}
-		sums, ages := map[series]int64{}, map[string]time.Duration{}
-		var asked []store.Store
-		for _, bus := range *g.buses.Load() {
-			for _, l := range bus.Local() {
-				sums[series{&inFlight, l.Consumer}] += int64(l.InFlight)
-				sums[series{&abandoned, l.Consumer}] += int64(l.Abandoned)
-				if l.HasChannel {
-					sums[series{&depth, l.Consumer}] += int64(l.Depth)
-				}
-			}
-			if bus.Store == nil || reflect.ValueOf(bus.Store).Comparable() && slices.Contains(asked, bus.Store) {
-				continue
-			}
-			asked = append(asked, bus.Store)
-			for _, c := range bus.Stored(ctx) {
-				sums[series{&backlog, c.Name}] += c.Pending + c.Blocked + c.Failed
-				sums[series{&dead, c.Name}] += c.Dead
-				ages[c.Name] = max(ages[c.Name], c.OldestDue)
-			}
-		}
-		for s, sum := range sums {
-			o.ObserveInt64(*s.gauge, sum, of(s.consumer))
-		}
-		for consumer, oldest := range ages {
-			o.ObserveFloat64(age, oldest.Seconds(), of(consumer))
-		}
+		in.observe(ctx, o, *g.buses.Load())
 		return nil
-	}, inFlight, abandoned, depth, backlog, dead, age)
+	}, all...)
+}
+
+func (in *instruments) observe(ctx context.Context, o metric.Observer, buses []*Gauges) {
+	ints, floats := readings[metric.Int64ObservableGauge, int64]{}, readings[metric.Float64ObservableGauge, float64]{}
+	limit := func(consumer, scope string, l store.Limit) {
+		if l.Concurrency > 0 {
+			ints.raise(&in.concurrency, consumer, scope, int64(l.Concurrency))
+		}
+		if l.PerSecond > 0 {
+			floats.raise(&in.rate, consumer, scope, l.PerSecond)
+		}
+	}
+	var asked []store.Store
+	for _, bus := range buses {
+		for _, l := range bus.Local() {
+			ints.add(&in.inFlight, l.Consumer, int64(l.InFlight))
+			ints.add(&in.abandoned, l.Consumer, int64(l.Abandoned))
+			if l.HasChannel {
+				ints.add(&in.depth, l.Consumer, int64(l.Depth))
+			}
+		}
+		if bus.Store == nil || reflect.ValueOf(bus.Store).Comparable() && slices.Contains(asked, bus.Store) {
+			continue
+		}
+		asked = append(asked, bus.Store)
+		for _, c := range bus.Stored(ctx) {
+			var held int64
+			if c.Hold != nil {
+				held = 1
+			}
+			ints.add(&in.backlog, c.Name, c.Pending+c.Blocked+c.Failed)
+			ints.add(&in.dead, c.Name, c.Dead)
+			ints.add(&in.heldTenants, c.Name, c.HeldTenants)
+			ints.raise(&in.held, c.Name, "", held)
+			floats.raise(&in.age, c.Name, "", c.OldestDue.Seconds())
+			limit(c.Name, "consumer", c.Share.Consumer)
+			limit(c.Name, "tenant", c.Share.Tenant)
+		}
+	}
+	for s, n := range ints {
+		o.ObserveInt64(*s.gauge, n, s.attributes())
+	}
+	for s, n := range floats {
+		o.ObserveFloat64(*s.gauge, n, s.attributes())
+	}
 }
