@@ -30,10 +30,16 @@ A TIME is a duration ago (90s, 15m, 2h, 3d, 1w), a date, which means 00:00 UTC
 )
 
 var commands = []command{{
-	name: "stats", summary: "Show each consumer's backlog, dead letters and live processes",
-	details: `The status is ok, behind (a message has been due for a minute), unserved (no live
-process handles one of its types), paused or unsubscribed.`,
+	name: "stats", summary: "Show each consumer's backlog, dead letters, processes, limits and holds",
+	details: `The status is ok, behind (a message has been due for a minute), held (it waits for
+a partner that is down), unserved (no live process handles one of its types),
+paused or unsubscribed. Limits and holds are described below the table.`,
 	run: (*invocation).stats,
+}, {
+	name: "held", arg: "CONSUMER", summary: "List a consumer's held tenants, by name",
+	details: `A hold on the whole consumer is shown by "msgflux stats".
+Example: msgflux held webhooks --prefix acme`,
+	flags: "consumer prefix limit cursor", run: (*invocation).held,
 }, {
 	name: "show", arg: "ID-OR-KEY", summary: "Show a message and what each consumer has made of it",
 	details: `A key shows its newest messages first. Finished messages are found until they are
@@ -69,13 +75,16 @@ Example: msgflux dead discard --consumer billing --until 30d --yes` + timeHelp,
 	flags:   "id yes", run: (*invocation).scheduledCancel,
 }, {
 	name: "pause", arg: "CONSUMER", summary: "Stop a consumer in every process",
-	details: `Its messages go on being stored, and those already taken still run.
+	details: `Its messages go on being stored. Each process hands back those that it has fetched
+but not started, so only running handlers finish.
 Example: msgflux pause billing`,
 	flags: "consumer", run: (*invocation).pause,
 }, {
-	name: "resume", arg: "CONSUMER", summary: "Let a paused consumer go on",
-	details: `Example: msgflux resume billing`,
-	flags:   "consumer", run: (*invocation).resume,
+	name: "resume", arg: "CONSUMER", summary: "Let a paused or held consumer go on, or one held tenant",
+	details: `Without --tenant it ends the pause and the hold on the whole consumer, and its held
+tenants stay held. With --tenant it lifts only that tenant's hold.
+Example: msgflux resume webhooks --tenant acme`,
+	flags: "consumer tenant", run: (*invocation).resume,
 }, {
 	name: "unsubscribe", arg: "CONSUMER", summary: "End a consumer's subscriptions and discard its waiting work",
 	details: `Its dead letters go too. It is refused while a live process serves the consumer.

@@ -23,6 +23,11 @@ type consumerJSON struct {
 	Processing       int64           `json:"processing"`
 	Dead             int64           `json:"dead"`
 	OldestDueSeconds float64         `json:"oldest_due_seconds"`
+	Fair             bool            `json:"fair"`
+	SharedLimit      limitJSON       `json:"shared_limit"`
+	TenantLimit      limitJSON       `json:"tenant_limit"`
+	Hold             *holdJSON       `json:"hold"`
+	HeldTenants      int64           `json:"held_tenants"`
 }
 
 type typeJSON struct {
@@ -36,6 +41,8 @@ func consumerToJSON(c store.ConsumerStatus) consumerJSON {
 		Types:   mapped(c.Types, func(t store.TypeStatus) typeJSON { return typeJSON{t.Name, t.Processes} }),
 		Backlog: human.Backlog(c), Pending: c.Pending, Blocked: c.Blocked, Failed: c.Failed,
 		Processing: c.Processing, Dead: c.Dead, OldestDueSeconds: c.OldestDue.Seconds(),
+		Fair: c.Share.Fair, SharedLimit: limitToJSON(c.Share.Consumer), TenantLimit: limitToJSON(c.Share.Tenant),
+		Hold: holdToJSON(c.Hold), HeldTenants: c.HeldTenants,
 	}
 }
 
@@ -63,6 +70,9 @@ func (in *invocation) stats(ctx context.Context) error {
 	}
 	in.out.table(rows)
 	for _, c := range consumers {
+		in.printRestraints(c)
+	}
+	for _, c := range consumers {
 		if types := human.UnservedTypes(c); len(types) > 0 {
 			in.out.notef("No live process handles %s for %s.", strings.Join(types, ", "), c.Name)
 		}
@@ -71,10 +81,13 @@ func (in *invocation) stats(ctx context.Context) error {
 }
 
 func (in *invocation) pause(ctx context.Context) error {
-	return in.setPaused(ctx, in.client.Pause, true, "Paused %s in every process. Its messages go on being stored.")
+	return in.setPaused(ctx, in.client.Pause, true, "Paused %s in every process. Running handlers finish, and its messages go on being stored.")
 }
 
 func (in *invocation) resume(ctx context.Context) error {
+	if in.tenant != nil {
+		return in.resumeTenant(ctx, *in.tenant)
+	}
 	return in.setPaused(ctx, in.client.Resume, false, "Resumed %s.")
 }
 

@@ -18,7 +18,8 @@ const defaultPort = 8484
 // options holds every command's flags. One set serves them all, so that flags
 // can be read before the command is known.
 type options struct {
-	store, schema, dialect, key          string
+	store, schema, dialect, key, prefix  string
+	tenant                               *string // nil unless given, since the empty name is a tenant too
 	filter                               admin.DeadFilter
 	page                                 admin.Page
 	port                                 int
@@ -32,18 +33,24 @@ func (o *options) flagSet() *flag.FlagSet {
 
 	// An unset shell variable or a second value would silently change what a
 	// filter selects, so both are refused.
-	value := func(name, usage string, set func(string) error) {
+	once := func(name, usage string, set func(string) error) {
 		given := false
 		flags.Func(name, usage, func(text string) error {
 			switch {
 			case given:
 				return errors.New("the flag is given twice")
-			case text == "":
-				return errors.New("it is empty")
 			case strings.HasPrefix(text, "--") && flags.Lookup(text[2:]) != nil:
 				return errors.New("its value is missing")
 			}
 			given = true
+			return set(text)
+		})
+	}
+	value := func(name, usage string, set func(string) error) {
+		once(name, usage, func(text string) error {
+			if text == "" {
+				return errors.New("it is empty")
+			}
 			return set(text)
 		})
 	}
@@ -64,6 +71,8 @@ func (o *options) flagSet() *flag.FlagSet {
 	text(&o.filter.Type, "type", "only messages of the type with this `NAME`")
 	text(&o.filter.ErrorContains, "error", "only those whose last error contains this `TEXT`, in the same case")
 	text(&o.filter.Group, "group", "only the group with this `ID`, from \"dead groups\"")
+	text(&o.prefix, "prefix", "only tenants whose name starts with this `TEXT`")
+	once("tenant", "only the tenant with this `NAME`; \"\" is that of messages without one", func(text string) error { o.tenant = &text; return nil })
 	text(&o.page.Cursor, "cursor", "continue from the `CURSOR` that the page before gave")
 	moment(&o.filter.Since, "since", "only those that died at or after this `TIME`")
 	moment(&o.filter.Until, "until", "only those that died before this `TIME`")
@@ -79,7 +88,7 @@ func (o *options) flagSet() *flag.FlagSet {
 	flags.BoolVar(&o.yes, "yes", false, "confirm what destroys data")
 	flags.BoolVar(&o.force, "force", false, "go ahead although a live process serves it")
 	flags.BoolVar(&o.sql, "sql", false, "print the SQL, without opening the store")
-	flags.BoolVar(&o.actions, "actions", false, "allow replaying, discarding, pausing and cancelling")
+	flags.BoolVar(&o.actions, "actions", false, "allow replaying, discarding, pausing, resuming and cancelling")
 	flags.BoolVar(&o.showCredentials, "show-credentials", false, "show headers such as Authorization, which are otherwise hidden")
 	flags.BoolVar(&o.help, "help", false, "")
 	flags.BoolVar(&o.help, "h", false, "")

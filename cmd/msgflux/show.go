@@ -18,6 +18,7 @@ type messageJSON struct {
 	ID           string            `json:"id"`
 	Type         string            `json:"type"`
 	Key          string            `json:"key"`
+	Tenant       string            `json:"tenant"`
 	PublishedAt  time.Time         `json:"published_at"`
 	ScheduledFor *time.Time        `json:"scheduled_for"`
 	Cancelled    bool              `json:"cancelled"`
@@ -44,7 +45,7 @@ type failureJSON struct {
 
 func messageToJSON(m admin.Message) messageJSON {
 	out := messageJSON{
-		ID: m.ID, Type: m.Type, Key: m.Key, PublishedAt: m.PublishedAt.UTC(),
+		ID: m.ID, Type: m.Type, Key: m.Key, Tenant: m.Tenant, PublishedAt: m.PublishedAt.UTC(),
 		ScheduledFor: optionalTime(m.ScheduledFor), Cancelled: m.Cancelled, Headers: map[string]string{}, Payload: human.AsSent(m.Payload),
 		Deliveries: mapped(m.Deliveries, func(d store.DeliveryStatus) deliveryJSON {
 			errs := mapped(d.Errors, func(f store.Failure) failureJSON { return failureJSON{f.At.UTC(), f.Error} })
@@ -93,7 +94,11 @@ func (in *invocation) show(ctx context.Context) error {
 }
 
 func (in *invocation) printMessage(m admin.Message) {
-	rows := [][]string{{"ID", m.ID}, {"Type", m.Type}, {"Key", orDash(m.Key)}, {"Published", moment(m.PublishedAt)}}
+	rows := [][]string{{"ID", m.ID}, {"Type", m.Type}, {"Key", orDash(m.Key)}}
+	if m.Tenant != "" {
+		rows = append(rows, []string{"Tenant", human.Tenant(m.Tenant)})
+	}
+	rows = append(rows, []string{"Published", moment(m.PublishedAt)})
 	if m.Cancelled {
 		rows = append(rows, []string{"Scheduled", "cancelled"})
 	} else if !m.ScheduledFor.IsZero() {

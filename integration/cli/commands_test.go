@@ -90,6 +90,8 @@ func TestSchedules(t *testing.T) {
 	})
 }
 
+var jsonTimes = regexp.MustCompile(`"\d{4}-\d\d-\d\dT[\d:.]+Z"`)
+
 // Scripts rely on every name here.
 func TestJSON(t *testing.T) {
 	onBoth(t, func(t *testing.T, sh shell, st seed.Store) {
@@ -97,14 +99,14 @@ func TestJSON(t *testing.T) {
 		msg.Headers = []byte(`{"a":"b"}`)
 		st.Dead("billing", "no", msg, seed.Message("m2", "Order", "", "\xff"))
 		st.Schedule(seed.Message("s1", "Order", "", "{}"), time.Now().Add(time.Hour))
-		times := regexp.MustCompile(`"\d{4}-\d\d-\d\dT[\d:.]+Z"`)
 		const delivery = `"deliveries":[{"consumer":"billing","state":"dead","attempts":1,"retry_at":null,"errors":[{"at":T,"error":"no"}]}]}],"more":false}`
 		for _, c := range [][2]string{
 			{"stats", `{"consumers":[{"name":"billing","status":"unserved","paused":false,"order":"unordered","types":[{"name":"Order","processes":0}],` +
-				`"backlog":0,"pending":0,"blocked":0,"failed":0,"processing":0,"dead":2,"oldest_due_seconds":0}]}`},
-			{"show m1", `{"messages":[{"id":"m1","type":"Order","key":"k","published_at":T,"scheduled_for":null,"cancelled":false,"headers":{"a":"b"},` +
+				`"backlog":0,"pending":0,"blocked":0,"failed":0,"processing":0,"dead":2,"oldest_due_seconds":0,"fair":false,` +
+				`"shared_limit":{"concurrency":0,"per_second":0,"burst":0},"tenant_limit":{"concurrency":0,"per_second":0,"burst":0},"hold":null,"held_tenants":0}]}`},
+			{"show m1", `{"messages":[{"id":"m1","type":"Order","key":"k","tenant":"","published_at":T,"scheduled_for":null,"cancelled":false,"headers":{"a":"b"},` +
 				`"headers_error":"","payload":{"n":12345678901234567890},"payload_error":"","payload_base64":null,` + delivery},
-			{"show m2", `{"messages":[{"id":"m2","type":"Order","key":"","published_at":T,"scheduled_for":null,"cancelled":false,"headers":{},` +
+			{"show m2", `{"messages":[{"id":"m2","type":"Order","key":"","tenant":"","published_at":T,"scheduled_for":null,"cancelled":false,"headers":{},` +
 				`"headers_error":"","payload":null,"payload_error":"payload is not valid JSON","payload_base64":"/w==",` + delivery},
 			{"dead groups", `{"groups":[{"group":"8974479f4e74","consumer":"billing","type":"Order","error":"no","count":2,"first_died_at":T,"last_died_at":T}],"more":false}`},
 			{"dead list --id m1", `{"dead_letters":[{"id":"m1","consumer":"billing","type":"Order","key":"k","attempts":1,"error":"no","died_at":T}],"next_cursor":""}`},
@@ -117,7 +119,7 @@ func TestJSON(t *testing.T) {
 			{"unsubscribe billing --yes", `{"consumer":"billing","discarded":1}`},
 			{"migrate", `{"current":true}`},
 		} {
-			if got := times.ReplaceAllString(sh.typed(0, "--json "+c[0]).stdout, "T"); got != c[1]+"\n" {
+			if got := jsonTimes.ReplaceAllString(sh.typed(0, "--json "+c[0]).stdout, "T"); got != c[1]+"\n" {
 				t.Errorf("%s:\n got %swant %s", c[0], got, c[1])
 			}
 		}
@@ -169,7 +171,7 @@ func TestUsage(t *testing.T) {
 	sh.typed(0, "").says("dead replay", "Exit codes")
 	sh.typed(0, "dead --help").says("dead groups")
 	for _, name := range []string{
-		"stats", "show", "dead groups", "dead list", "dead replay", "dead discard", "scheduled list",
+		"stats", "held", "show", "dead groups", "dead list", "dead replay", "dead discard", "scheduled list",
 		"scheduled cancel", "pause", "resume", "unsubscribe", "migrate", "dashboard",
 	} {
 		sh.typed(0, "help "+name).says("Usage: msgflux "+name, "--store STORE")
@@ -187,6 +189,9 @@ func TestUsage(t *testing.T) {
 		"dead list --limit 5000":                  "from 1 to 1000",
 		"dead list --cursor abc":                  "cursor",
 		"pause":                                   "name the consumer",
+		"resume billing --tenant --json":          "value is missing",
+		"resume billing --tenant= --tenant a":     "given twice",
+		"pause billing --tenant acme":             "no flag --tenant",
 		"stats --schema x":                        "for PostgreSQL",
 		"dashboard --port 70000":                  "0 to 65535",
 		"migrate --sql --dialect mysql":           "postgres or sqlite",

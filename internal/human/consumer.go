@@ -15,6 +15,7 @@ const (
 	Unsubscribed Condition = "unsubscribed" // only leftover deliveries keep it listed
 	Paused       Condition = "paused"
 	Unserved     Condition = "unserved" // no live process handles one of its types
+	Held         Condition = "held"     // as a whole, and not just some of its tenants
 	Behind       Condition = "behind"   // a message has been due for a minute
 	OK           Condition = "ok"
 )
@@ -28,6 +29,8 @@ func ConditionOf(c store.ConsumerStatus) Condition {
 		return Paused
 	case len(UnservedTypes(c)) > 0:
 		return Unserved
+	case c.Hold != nil:
+		return Held
 	case c.OldestDue >= time.Minute:
 		return Behind
 	}
