@@ -25,10 +25,13 @@ func (v *visit) act() error {
 	confirmed := posted && v.query.Get("confirmed") == "yes"
 
 	switch action := v.query.Get("do"); action {
-	case "pause", "resume":
+	case "pause", "resume", "resume-tenant":
 		if !posted {
 			v.w.Header().Set("Allow", http.MethodPost)
-			return refuse(http.StatusMethodNotAllowed, "Use the button on the consumers page.")
+			return refuse(http.StatusMethodNotAllowed, "Use the button on the consumers page, or in the list of held tenants.")
+		}
+		if action == "resume-tenant" {
+			return v.resumeTenant()
 		}
 		return v.setPaused(action)
 	case "replay", "discard":
@@ -77,9 +80,11 @@ func (v *visit) notice() string {
 	return map[string]string{
 		"replay":  "Replayed " + letters + ".",
 		"discard": "Discarded " + letters + ".",
-		"pause":   "Paused in every process. Its messages go on being stored.",
+		"pause":   "Paused in every process. Running handlers finish, and its messages go on being stored.",
 		"resume":  "Resumed.",
 		"cancel":  "The scheduled message is cancelled.",
+
+		"resume-tenant": "The tenant is no longer held.",
 	}[v.query.Get("done")]
 }
 

@@ -1,5 +1,5 @@
-// Package dashboard serves web pages over a msgflux store: consumers and their
-// backlog, dead letters by error, single messages, and schedules.
+// Package dashboard serves web pages over a msgflux store: consumers with their
+// backlog, limits and holds, dead letters by error, single messages, and schedules.
 //
 // It has no authentication of its own and shows payloads, so mount it behind
 // yours. It loads nothing from other hosts, and needs JavaScript only to keep
@@ -25,7 +25,7 @@ const contentPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; 
 type Option func(*handler)
 
 // WithActions lets visitors replay and discard dead letters, pause and resume
-// consumers, and cancel schedules. Without it the dashboard changes nothing.
+// consumers, lift holds, and cancel schedules. Without it the dashboard changes nothing.
 func WithActions() Option {
 	return func(h *handler) { h.actions = true }
 }
@@ -36,8 +36,10 @@ func WithActions() Option {
 // instead, since no hook could tell what is in it.
 //
 // A string or number that redact takes out is also hidden wherever the message's
-// key or an error text repeats it. For that, a list reads the message behind each
-// of its rows and calls redact with it. Ids are always shown.
+// key, its tenant or an error text repeats it. For that, a list reads the message
+// behind each of its rows and calls redact with it. A hold does not record which
+// message raised it, so its error is hidden whole. Ids are always shown, and so are
+// the names in the list of held tenants.
 //
 // A nil redact clears every payload and all headers.
 func WithRedaction(redact func(r *http.Request, msg *admin.Message)) Option {
@@ -123,6 +125,8 @@ func (v *visit) route() (err error) {
 	switch v.query.Get("page") {
 	case "", "consumers":
 		return v.consumers()
+	case "held":
+		return v.heldTenants()
 	case "dead":
 		return v.deadGroups()
 	case "letters":

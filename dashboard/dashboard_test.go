@@ -253,6 +253,7 @@ func FuzzRequest(f *testing.F) {
 	for _, query := range []string{
 		"page=letters&cursor=ZDE6YmlsbGluZw&since=2h&until=now", "page=schedules&cursor=czkyMjMzNzIwMzY4NTQ3NzU4MDc6YQ", "page=dead&group=<injected>",
 		"page=dead&error=%00&type=%ff", "page=message&q=%22><injected>%ff", "done=<injected>&n=-1", "asset=style.css&v=1", "do=replay&since=0001-01-01", "%", "a;b",
+		heldPage + "&prefix=%22><injected>&cursor=aDA6YQ", resumeTenant,
 	} {
 		f.Add(query, false)
 	}

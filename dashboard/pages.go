@@ -15,7 +15,8 @@ import (
 type consumersPage struct {
 	Consumers              []store.ConsumerStatus
 	Backlog, Running, Dead int64
-	Oldest                 store.ConsumerStatus // the one that is furthest behind
+	Oldest                 store.ConsumerStatus   // the one that is furthest behind
+	Held                   []store.ConsumerStatus // those that are held as a whole
 }
 
 func (v *visit) consumers() error {
@@ -27,6 +28,11 @@ func (v *visit) consumers() error {
 		page.Dead += c.Dead
 		if c.OldestDue > page.Oldest.OldestDue {
 			page.Oldest = c
+		}
+		if c.Hold != nil {
+			c.Hold = new(*c.Hold) // it may be the store's own
+			err = cmp.Or(err, v.redactHold(c.Hold))
+			page.Held = append(page.Held, c)
 		}
 	}
 	return render(v, "consumers", frame[consumersPage]{Title: "Consumers", Tab: "consumers", Body: page}, err)

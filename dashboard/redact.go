@@ -12,11 +12,12 @@ import (
 
 	"github.com/msgflux-go/msgflux/admin"
 	"github.com/msgflux-go/msgflux/internal/human"
+	"github.com/msgflux-go/msgflux/store"
 )
 
-// A message's key usually comes from its payload, and a handler's error often
-// quotes it. So a value that the hooks take out of a message is also hidden in
-// its key and its error texts, on every page. Lists hold no payloads, and
+// A message's key and tenant usually come from its payload, and a handler's error
+// often quotes it. So a value that the hooks take out of a message is also hidden in
+// its key, its tenant and its error texts, on every page. Lists hold no payloads, and
 // therefore look up the message behind each row.
 
 // redact passes msg through the hooks. It returns a function that hides, in any
@@ -37,7 +38,7 @@ func (v *visit) redact(msg *admin.Message) func(string) string {
 	}
 	hide := func(text string) string { return hideValues(text, removed) }
 
-	msg.Key = hide(msg.Key)
+	msg.Key, msg.Tenant = hide(msg.Key), hide(msg.Tenant)
 	for i := range msg.Deliveries {
 		failures := slices.Clone(msg.Deliveries[i].Errors) // they may be the store's own
 		for j := range failures {
@@ -68,6 +69,10 @@ func (v *visit) redactRow(id string, texts ...*string) error {
 	}
 	return nil
 }
+
+// redactHold treats a hold's error as that of a message that is gone, since a hold
+// does not record which message raised it.
+func (v *visit) redactHold(hold *store.Hold) error { return v.redactRow("", &hold.Error) }
 
 // redactGroups treats each group's error as that of its first dead letter. It
 // reads the dead letters that match f once, and only as far as it must.

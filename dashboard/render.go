@@ -14,6 +14,7 @@ import (
 
 	"github.com/msgflux-go/msgflux/admin"
 	"github.com/msgflux-go/msgflux/internal/human"
+	"github.com/msgflux-go/msgflux/store"
 )
 
 //go:embed templates assets
@@ -39,6 +40,9 @@ var templates = sync.OnceValue(func() *template.Template {
 		"backlog":   human.Backlog,
 		"processes": human.Processes,
 		"unserved":  human.UnservedTypes,
+		"tenant":    human.Tenant,
+		"limit":     human.Limit,
+		"probe":     func(h store.Hold) string { return human.NextProbe(h, time.Now()) },
 	}).ParseFS(files, "templates/*.html"))
 })
 

@@ -23,7 +23,7 @@ function record() {
   if (!chart) return;
   const at = Date.now();
   const by = {};
-  for (const row of live.querySelectorAll("[data-consumer]")) {
+  for (const row of live.querySelectorAll("tr[data-consumer]")) {
     by[`c:${row.dataset.consumer}`] = Number(row.dataset.backlog);
   }
   samples = samples.filter((sample) => sample.at >= at - MAX_SPAN && sample.at < at);
@@ -86,7 +86,7 @@ function draw() {
   }
   plot(svg, box, span, top, (sample) => sample.total);
 
-  for (const row of live.querySelectorAll("[data-consumer]")) {
+  for (const row of live.querySelectorAll("tr[data-consumer]")) {
     const spark = row.querySelector("svg");
     const value = (sample) => sample.by[`c:${row.dataset.consumer}`] ?? 0;
     const small = { left: 1, right: spark.clientWidth - 4, top: 4, bottom: spark.clientHeight - 4 };

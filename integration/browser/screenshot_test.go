@@ -114,6 +114,7 @@ func TestEveryPageFitsBothScreens(t *testing.T) {
 	t.Parallel()
 	s := newShop(t)
 	s.trade(50)
+	restrain(t, s, timeout, "", "acme", "Globex Corporation", "initech-eu")
 	b := serve(t, s)
 	b.open("?page=letters")
 	message := run(b, chromedp.Evaluate[string](`document.querySelector(".lead a").search`))
@@ -127,6 +128,7 @@ func TestEveryPageFitsBothScreens(t *testing.T) {
 	for name, query := range map[string]string{
 		"consumers": "", "groups": "?page=dead", "group": group, "letters": "?page=letters&error=declined", "message": message,
 		"search": "?page=message&q=order-8812", "schedules": "?page=schedules", "confirm": group + "&do=discard", "error": "?page=dead&consumer=biling",
+		"held": "?page=held&consumer=billing",
 	} {
 		b.open(query)
 		for _, size := range []screen{desktop, phone} {
