@@ -49,7 +49,7 @@ func (b *durableBuffer) insert(ctx context.Context, msgs []store.Message, token 
 	}
 	var res store.LeasedInsertResult
 	var err error
-	sent := time.Now()
+	asked := b.source.gates.Begin()
 	if len(req.Offers) == 0 {
 		res.InsertResult, err = b.store.Insert(ctx, req.InsertRequest)
 	} else {
@@ -58,7 +58,7 @@ func (b *durableBuffer) insert(ctx context.Context, msgs []store.Message, token 
 	if b.health.published(ctx, err); err != nil {
 		res = store.LeasedInsertResult{}
 	} else {
-		b.telemetry.Committed(len(msgs), time.Since(sent))
+		b.telemetry.Committed(len(msgs), time.Since(asked.Sent))
 	}
 
 	for _, offer := range req.Offers {
@@ -67,10 +67,10 @@ func (b *durableBuffer) insert(ctx context.Context, msgs []store.Message, token 
 		if i := slices.IndexFunc(res.Leased, func(o store.Offer) bool { return o.Consumer == c.name }); i >= 0 {
 			leases = make([]*lease.Lease, len(res.Leased[i].Messages))
 			for k, m := range res.Leased[i].Messages {
-				leases[k] = c.newLease(store.Delivery{Message: msgs[m], Lease: store.Lease{Consumer: c.name, Seq: res.Placements[m].Seq, Token: token}})
+				leases[k] = c.newLease(asked, &store.Delivery{Message: msgs[m], Lease: store.Lease{Consumer: c.name, Seq: res.Placements[m].Seq, Token: token}})
 			}
 		}
-		c.accept(leases, len(offer.Messages), sent)
+		c.accept(leases, len(offer.Messages), asked.Sent)
 	}
 	b.source.wakeups.Wake(res.Waiting)
 	return res.Placements, err

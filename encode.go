@@ -60,6 +60,14 @@ func (p *publication) hasMemoryCopies() bool {
 	return slices.ContainsFunc(p.types, func(mt *messageType) bool { return len(mt.memory) > 0 })
 }
 
+// checkStorable refuses a publication that has something which the store would not keep.
+func (p *publication) checkStorable(caps store.Capabilities) error {
+	if caps.Sharing == nil && slices.ContainsFunc(p.Msgs, func(m store.Message) bool { return m.Tenant != "" }) {
+		return unsupported("a tenant, from WithTenant or MessageTenant,", "Sharing")
+	}
+	return nil
+}
+
 // encoder turns values into stored messages.
 type encoder struct {
 	registry  *registry
@@ -83,7 +91,7 @@ func (e *encoder) add(p *publication, value any) (*messageType, error) {
 		return nil, fmt.Errorf("%w (a nil %T)", errNilMessage, value)
 	}
 
-	msg := store.Message{ID: p.id, Type: mt.name, Key: p.key, PublishedAt: p.began.Truncate(time.Microsecond)}
+	msg := store.Message{ID: p.id, Type: mt.name, Key: p.key, Tenant: p.tenant, PublishedAt: p.began.Truncate(time.Microsecond)}
 	if err := e.fill(&msg, mt, value); err != nil {
 		return nil, err
 	}
@@ -103,7 +111,9 @@ func (e *encoder) add(p *publication, value any) (*messageType, error) {
 func (e *encoder) fill(msg *store.Message, mt *messageType, value any) error {
 	var data []byte
 	err := usercode.Protect(func() (err error) {
-		data, msg.Key, err = mt.codec.Encode(value, msg.Key)
+		v := mt.codec.Value(value)
+		msg.Key, msg.Tenant = v.Key(msg.Key), v.Tenant(msg.Tenant)
+		data, err = v.JSON()
 		return err
 	})
 	if err != nil {
@@ -111,6 +121,9 @@ func (e *encoder) fill(msg *store.Message, mt *messageType, value any) error {
 	}
 	if err := text.Check(msg.Key, store.MaxNameBytes); err != nil {
 		return fmt.Errorf("msgflux: the MessageKey of %s %w", msg.Type, err)
+	}
+	if err := text.Check(msg.Tenant, store.MaxNameBytes); err != nil {
+		return fmt.Errorf("msgflux: the MessageTenant of %s %w", msg.Type, err)
 	}
 	if len(data) > e.registry.cfg.maxPayload {
 		return fmt.Errorf("%w: %s is %d bytes of JSON, above the limit of %d; see WithMaxPayloadSize",

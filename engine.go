@@ -33,8 +33,9 @@ type Delivery struct {
 	Type     string
 	Consumer string
 	Key      string
-	// Attempt counts the handler calls so far, from 1. Calls that ended in a
-	// crash of the process may be missing from it.
+	Tenant   string
+	// Attempt counts the handler calls so far, from 1. It leaves out those that
+	// failed during a hold, and may miss those that ended in a crash of the process.
 	Attempt int
 	// Headers is the caller's own copy. It includes the trace context.
 	Headers map[string]string
@@ -55,7 +56,7 @@ func deliveryOf(j *dispatch.Job) Delivery {
 	// Corrupt headers fail the dispatch before any handler can ask for them.
 	headers, _ := codec.UnpackHeaders(j.Msg.Headers)
 	return Delivery{
-		ID: j.Msg.ID, Type: j.Msg.Type, Consumer: j.Route.Consumer, Key: j.Msg.Key,
+		ID: j.Msg.ID, Type: j.Msg.Type, Consumer: j.Route.Consumer, Key: j.Msg.Key, Tenant: j.Msg.Tenant,
 		Attempt: j.Attempts(), Headers: headers, PublishedAt: j.Msg.PublishedAt,
 	}
 }

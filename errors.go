@@ -48,6 +48,8 @@ func Permanent(err error) error {
 	return dispatch.Permanent(err)
 }
 
+const minRetryAfter = 100 * time.Millisecond
+
 // RetryAfter asks for the message again after d, without spending a retry or a
 // redelivery. The wait is at least 100 ms and at most ten years; err may be nil.
 //
@@ -55,11 +57,11 @@ func Permanent(err error) error {
 // an at-most-once consumer it is spent in memory, and the message is dropped if
 // the timeout or Shutdown comes first.
 func RetryAfter(d time.Duration, err error) error {
-	d = min(max(d, 100*time.Millisecond), maxDuration)
+	d = min(max(d, minRetryAfter), maxDuration)
 	if err == nil {
 		err = fmt.Errorf("the handler asked to retry after %v", d)
 	}
-	return dispatch.RetryAfter(d, err)
+	return dispatch.RetryAfter(d, dispatch.NoHold, err)
 }
 
 // invalid marks a refusal as ErrInvalid, and leaves its text as it is.

@@ -22,6 +22,7 @@ type membership struct {
 	duration time.Duration // for which the store believes one heartbeat
 	serves   []store.Subscription
 	asks     map[string]store.Terms
+	shares   map[string]store.Share
 	// orderChanged is told when another order comes in force for a consumer.
 	orderChanged func(consumer string, order store.Order)
 	log          *slog.Logger
@@ -35,10 +36,12 @@ type membership struct {
 func newMembership(r *registry, orderChanged func(string, store.Order), o *loop.Outage) *membership {
 	m := &membership{
 		caps: r.caps, process: uuid.NewString(), duration: max(r.cfg.leaseDuration, 3*time.Second),
-		asks: map[string]store.Terms{}, orders: map[string]store.Order{}, orderChanged: orderChanged, log: r.cfg.logger, outage: o,
+		asks: map[string]store.Terms{}, shares: map[string]store.Share{}, orders: map[string]store.Order{},
+		orderChanged: orderChanged, log: r.cfg.logger, outage: o,
 	}
 	for _, c := range r.with(AtLeastOnce) {
 		m.asks[c.name], m.orders[c.name] = store.Terms{Order: c.order(), Retention: r.cfg.retention}, c.order()
+		m.shares[c.name] = c.share()
 		for name := range c.routes {
 			m.serves = append(m.serves, store.Subscription{Consumer: c.name, Type: name})
 		}
@@ -97,6 +100,15 @@ func (m *membership) setOrders(ctx context.Context) error {
 		m.ordersSet = began
 	}
 	return err
+}
+
+// setShares puts this process's limits in force. It is called at Start alone, so that the
+// latest Start decides.
+func (m *membership) setShares(ctx context.Context) error {
+	if m.caps.Sharing == nil || len(m.shares) == 0 {
+		return nil
+	}
+	return m.caps.Sharing.SetShares(ctx, m.shares)
 }
 
 // announce tells operators and other processes which subscriptions are served here.

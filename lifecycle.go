@@ -63,7 +63,7 @@ func assemble(r *registry, periodics []periodic, a *admission) *parts {
 
 	h := newHealth(cfg.store, cfg.logger)
 	p.intake, p.claims, p.services = loop.NewGroup(), loop.NewGroup(), loop.NewGroup()
-	p.polling = newPollingSource(r, p.engine, h)
+	p.polling = newPollingSource(p.intake.Context(), r, p.engine, h)
 	p.membership = newMembership(r, p.polling.setOrder, h.outage("record its consumers"))
 	p.purger = &purger{cfg: cfg, storeKeepsRetention: r.caps.Fleet != nil, own: p.membership.asks, outage: loop.NewOutage(cfg.logger, "purge")}
 
@@ -105,6 +105,7 @@ func (p *parts) prepare(ctx context.Context) (err error) {
 	}
 	// The terms come first, so that they cover a new consumer's first message.
 	step("record order and retention", p.membership.declare)
+	step("record shared limits", p.membership.setShares)
 	step("subscribe", func(ctx context.Context) error { return p.publisher.subscriptions.Subscribe(ctx, p.membership.serves) })
 	// Until then, another process's cache may still say that a type has no consumer.
 	knownToAll := time.Now().Add(subcache.TrustAbsence)
@@ -145,6 +146,7 @@ func (p *parts) start() {
 	p.services.Go(p.polling.leases.RunRenewals)
 	p.services.Go(p.polling.leases.RunWriter)
 	p.intake.Go(p.polling.wakeups.RunListener)
+	p.intake.Go(p.polling.gates.Run)
 	for _, track := range []prefetch.Track{prefetch.Together, prefetch.Apart} {
 		p.claims.Go(func(stopping context.Context) { p.polling.run(p.services.Context(), stopping, track) })
 	}

@@ -23,6 +23,8 @@ const (
 	maxHandlers = 100_000
 	maxRetries  = 1_000_000
 	maxBuffered = 100_000_000
+
+	minRate, maxRate = 1e-6, 1e9 // a second
 )
 
 // Option configures a [Bus]. [New] refuses a senseless value and names the option.

@@ -14,8 +14,8 @@ import (
 // ConsumerOption configures a consumer in [Register].
 //
 // A name may be registered for several types. WithConcurrency,
-// WithChannelCapacity, WhenFull, WithRateLimit and the key options then cover
-// all of them: give each on any of the registrations, or the same on several.
+// WithChannelCapacity, WhenFull, Fair, WithBreaker, the limits and the key options
+// then cover all of them: give each on any of the registrations, or the same on several.
 // The other options belong to the one registration.
 type ConsumerOption interface{ applyConsumer(*consumerConfig) error }
 
@@ -48,6 +48,7 @@ type limits struct {
 	ordered     bool
 	pastDead    bool
 	latestOnly  bool
+	sharing
 }
 
 type consumerConfig struct {
@@ -158,7 +159,7 @@ func WhenFull(mode FullMode) ConsumerOption {
 func WithRateLimit(perSecond float64, burst int) ConsumerOption {
 	return consumerOption(func(c *consumerConfig) error {
 		return cmp.Or(
-			set(&c.rate, perSecond, 1e-6, 1e9, "WithRateLimit: the rate"),
+			set(&c.rate, perSecond, minRate, maxRate, "WithRateLimit: the rate"),
 			set(&c.burst, burst, 1, maxBuffered, "WithRateLimit: the burst"))
 	})
 }
@@ -194,14 +195,15 @@ func (l limits) merge(o limits) (limits, error) {
 		agree(&l.concurrency, o.concurrency, "WithConcurrency"),
 		agree(&l.capacity, o.capacity, "WithChannelCapacity"),
 		agree(&l.rate, o.rate, "WithRateLimit"),
-		agree(&l.burst, o.burst, "WithRateLimit"))
+		agree(&l.burst, o.burst, "WithRateLimit"),
+		l.sharing.merge(o.sharing))
 	return l, err
 }
 
 func agree[T comparable](dst *T, v T, option string) error {
 	var unset T
 	if *dst != unset && v != unset && *dst != v {
-		return fmt.Errorf("%s covers all of a consumer's types, but was given as both %v and %v", option, *dst, v)
+		return fmt.Errorf("%s covers all of a consumer's types, but was given as both %+v and %+v", option, *dst, v)
 	}
 	*dst = cmp.Or(*dst, v)
 	return nil

@@ -30,6 +30,7 @@ type TxOption interface {
 type publishConfig struct {
 	noWait      bool
 	id, key     string
+	tenant      string
 	headers     map[string]string
 	headerBytes int
 	tx          store.Tx
@@ -81,8 +82,8 @@ func WithHeader(name, value string) PublishOption {
 //
 // Publishing the same message again, while the store holds its id (see
 // [WithPurge]), delivers nothing again and returns nil. That makes a publish safe
-// to repeat. A message is the same if its type, key and JSON are. Any other
-// message, and any under the id of a waiting or cancelled schedule, gets
+// to repeat. A message is the same if its type, key, tenant and JSON are. Any
+// other message, and any under the id of a waiting or cancelled schedule, gets
 // [ErrDuplicate]. With no at-least-once consumer the id only names the message.
 // Scheduling an id that is waiting or cancelled replaces that schedule.
 func WithID(id string) PublishOption {

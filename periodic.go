@@ -1,6 +1,7 @@
 package msgflux
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -113,7 +114,9 @@ func (t *periodicRunner) run(ctx context.Context) {
 			continue
 		}
 		p := newPublication(publishConfig{}, nil, 1)
-		if err := usercode.Isolate(ctx, func(context.Context) error { return t.publisher.add(p, t.build(due)) }); err != nil {
+		if err := usercode.Isolate(ctx, func(context.Context) error {
+			return cmp.Or(t.publisher.add(p, t.build(due)), p.checkStorable(t.publisher.caps))
+		}); err != nil {
 			if ctx.Err() == nil {
 				t.log.Error("msgflux: skipped an occurrence whose message could not be built", "name", t.name, "due", due, "error", err)
 			}

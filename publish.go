@@ -277,7 +277,10 @@ func (pub *publisher) checkConsumers(ctx context.Context, p *publication) (durab
 		}
 		durable = durable || subscribed
 	}
-	return durable, nil
+	if durable {
+		err = p.checkStorable(pub.caps)
+	}
+	return durable, err
 }
 
 // subscribed reports whether mt had a durable consumer when p began. needed says that

@@ -204,6 +204,11 @@ func (r *registry) add(name string, s Semantics, t reflect.Type, bind func(*rout
 	if s == AtLeastOnce && (merged.ordered || merged.latestOnly) && r.caps.Keys == nil {
 		return unsupported(fmt.Sprintf("consumer %q, with Ordered or LatestOnly,", name), "Keys")
 	}
+	for _, n := range merged.needs(r.caps) {
+		if err := n.check(name, s); err != nil {
+			return err
+		}
+	}
 
 	if idle := idleOptions(s, opts); len(idle) > 0 {
 		r.cfg.logger.Warn("msgflux: options have no effect on a consumer with these semantics", "consumer", name, "options", idle)

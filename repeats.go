@@ -45,6 +45,8 @@ func checkRepeat(msg *store.Message, placed store.Placement) error {
 		return nil
 	case placed.Holder.Key != msg.Key:
 		holder = fmt.Sprintf("a %s with another key", msg.Type)
+	case placed.Holder.Tenant != msg.Tenant && placed.Holder.Tenant != "": // the first try may come from a process that gives none
+		holder = fmt.Sprintf("a %s of another tenant", msg.Type)
 	case !sameJSON(placed.Holder, msg):
 		holder = fmt.Sprintf("a %s with another payload", msg.Type)
 	default:

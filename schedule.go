@@ -102,6 +102,8 @@ func (pub *publisher) schedule(ctx context.Context, p *publication, at time.Time
 		return err
 	} else if !subscribed {
 		return errNoDurable()
+	} else if err := p.checkStorable(pub.caps); err != nil {
+		return err
 	}
 
 	var placed store.Placement

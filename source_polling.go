@@ -2,18 +2,15 @@ package msgflux
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"maps"
-	"math/rand/v2"
 	"slices"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
 
-	"github.com/msgflux-go/msgflux/internal/codec"
 	"github.com/msgflux-go/msgflux/internal/dispatch"
+	"github.com/msgflux-go/msgflux/internal/gate"
 	"github.com/msgflux-go/msgflux/internal/lease"
 	"github.com/msgflux-go/msgflux/internal/loop"
 	"github.com/msgflux-go/msgflux/internal/prefetch"
@@ -30,30 +27,18 @@ const (
 	slowClaim = 25 * time.Millisecond
 	// maxShrinks bounds how often claims are made smaller for a slow link.
 	maxShrinks = 4
-
-	// suspectLapses is the number of lapsed leases that makes a delivery a suspect.
-	// A message that kills its process reports no failure, and the leases of all that was
-	// claimed beside it lapse too. So one lapse is not held against a delivery. A suspect
-	// has a failure recorded before it runs, which stays if the process dies again.
-	suspectLapses = 2
-	// minTrials is how many tries a suspect gets even with no redeliveries, since
-	// one may end in a crash or an outage that is not its fault.
-	minTrials = 3
-	// unknownDelay is the least time for which a message that this release cannot read is left alone.
-	unknownDelay = 5 * time.Second
 )
 
-var errNotCommitted = errors.New("msgflux: the handler called CompleteInTx, but its transaction did not commit")
-
-// pollingSource feeds the at-least-once consumers from the store, and decides what
-// the store is told about each delivery afterwards. Wake-ups make it prompt. The
-// poll, which needs none of them, makes it certain.
+// pollingSource feeds the at-least-once consumers from the store. Wake-ups make it
+// prompt. The poll, which needs none of them, makes it certain.
 type pollingSource struct {
 	cfg     *config
 	caps    store.Capabilities
 	ping    func(context.Context) error
 	budget  *prefetch.Budget
 	leases  *lease.Table
+	gates   *gate.Keeper
+	engine  *engine
 	wakeups *wakeup.Hub
 	byName  map[string]*durableConsumer
 	byType  map[string][]*durableConsumer
@@ -72,27 +57,41 @@ type durableConsumer struct {
 	*prefetch.Queue
 	source *pollingSource
 	types  []string
+	gate   *gate.Gate
+	// holdLog spares the log when many tenants are held at once.
+	holdLog rate.Sometimes
 }
 
-func newPollingSource(r *registry, e *engine, h *health) *pollingSource {
+// newPollingSource takes a context that ends when Shutdown begins.
+func newPollingSource(stopping context.Context, r *registry, e *engine, h *health) *pollingSource {
 	cfg := r.cfg
 	s := &pollingSource{
-		cfg: cfg, caps: r.caps, ping: h.ping, byName: map[string]*durableConsumer{}, byType: map[string][]*durableConsumer{},
+		cfg: cfg, caps: r.caps, engine: e, ping: h.ping, byName: map[string]*durableConsumer{}, byType: map[string][]*durableConsumer{},
 		claiming: [2]*loop.Outage{h.outage("claim"), h.outage("claim")}, unknownLog: rate.Sometimes{Interval: time.Minute},
 	}
 	s.budget = prefetch.New(prefetch.Config{
 		Slots: cfg.parallelism, FreeSlots: e.Free, SharesSlots: len(r.with(AtMostOnce)) > 0, PollInterval: cfg.pollInterval,
 	})
 	s.wakeups = wakeup.New(r.caps.Wakeups, s.wake, cfg.logger)
+	leased := loop.NewSignal()
+	s.gates = gate.New(gate.Config{
+		Holds: r.caps.Holds, Sharing: r.caps.Sharing, Stopping: stopping, Passes: s.passes, Leased: leased, Sweep: s.sweep, Log: cfg.logger,
+	})
 	s.leases = lease.NewTable(lease.Config{
-		Store: cfg.store, Duration: cfg.leaseDuration, Ping: h.ping, Wake: s.wakeups.Wake,
+		Store: cfg.store, Holds: r.caps.Holds, Duration: cfg.leaseDuration, Ping: h.ping, Wake: s.wakeups.Wake, Leased: leased,
 		Renewing: h.outage("renew leases"), Writing: h.outage("write outcomes"),
 	})
 	for _, registered := range r.with(AtLeastOnce) {
-		c := &durableConsumer{consumer: registered, source: s, types: slices.Sorted(maps.Keys(registered.routes))}
+		c := &durableConsumer{consumer: registered, source: s, types: slices.Sorted(maps.Keys(registered.routes)), holdLog: rate.Sometimes{Interval: 10 * time.Second}}
 		lane := e.addLane(registered, c)
 		c.Queue = s.budget.Add(c.name, maxHeldBytes+min(lane.Limit(), 1<<30/cfg.maxPayload)*cfg.maxPayload, lane)
 		c.keyed.Store(c.order() != store.Unordered) // a Start that failed may have learnt of another order
+		var breaker *gate.Breaker
+		if c.breakAfter > 0 {
+			breaker = gate.NewBreaker(c.breakAfter, c.cooldown)
+		}
+		c.gate = s.gates.Add(c.name, breaker)
+		c.setShare(c.share())
 		s.byName[c.name] = c
 		for _, name := range c.types {
 			s.byType[name] = append(s.byType[name], c)
@@ -109,15 +108,36 @@ func (s *pollingSource) wake(consumers []string) {
 	for _, name := range consumers {
 		if c := s.byName[name]; c != nil {
 			c.Wake()
+		} else if name == wakeup.Check {
+			s.gates.Check()
 		}
 	}
+}
+
+// passes lists the gate passes of all the work that this process has leased.
+func (s *pollingSource) passes() (passes []*gate.Pass) {
+	for _, holder := range s.leases.Holders() {
+		passes = append(passes, &holder.(*durableJob).pass)
+	}
+	return passes
+}
+
+// sweep hands back the work that a hold or a pause has stopped, unless it is in a call.
+func (s *pollingSource) sweep() {
+	for _, c := range s.byName {
+		c.HandBack(func(item prefetch.Item) bool { return item.(*durableJob).pass.Stopped() })
+	}
+	s.engine.Interrupt(dispatch.ErrHeld, func(t sched.Task) bool {
+		j, durable := t.(*dispatch.Job).Origin.(*durableJob)
+		return durable && j.pass.Stopped()
+	})
 }
 
 // setOrder is told the order that is in force for a consumer. If there was none before,
 // the queued deliveries go back to the store, which gives them out again in order.
 func (s *pollingSource) setOrder(consumer string, order store.Order) {
 	if c, keyed := s.byName[consumer], order != store.Unordered; !c.keyed.Swap(keyed) && keyed {
-		c.HandBack(false)
+		c.HandBack(func(prefetch.Item) bool { return true })
 	}
 }
 
@@ -143,7 +163,7 @@ func (s *pollingSource) claim(ctx context.Context, wants []prefetch.Want) error 
 		c := s.byName[w.Queue.Name()]
 		req.Wants[i] = store.Want{Consumer: c.name, Types: c.types, Limit: w.Limit, MaxBytes: min(w.MaxBytes, maxClaimBytes>>(2*shrinks))}
 	}
-	timeout, sent := loop.StoreTimeout*time.Duration(2+shrinks)/2+time.Duration(len(wants)/100)*time.Second, time.Now()
+	timeout, asked := loop.StoreTimeout*time.Duration(2+shrinks)/2+time.Duration(len(wants)/100)*time.Second, s.gates.Begin()
 	var res store.ClaimResult
 	err := loop.Within(ctx, timeout, func(ctx context.Context) (err error) {
 		if res, err = s.cfg.store.Claim(ctx, req); err != nil {
@@ -151,7 +171,10 @@ func (s *pollingSource) claim(ctx context.Context, wants []prefetch.Want) error 
 		}
 		return err
 	})
-	took := time.Since(sent)
+	took := time.Since(asked.Sent)
+	if len(res.Deliveries) > 0 && len(res.Gates) > 0 {
+		s.gates.Claimed(&asked)
+	}
 	tooSlow := err != nil && took >= timeout && s.ping(ctx) == nil
 	if tooSlow {
 		s.shrinks.Store(min(shrinks+1, maxShrinks))
@@ -160,9 +183,13 @@ func (s *pollingSource) claim(ctx context.Context, wants []prefetch.Want) error 
 	}
 
 	claimed := map[string][]*lease.Lease{}
-	for _, d := range res.Deliveries {
-		name := d.Lease.Consumer
-		claimed[name] = append(claimed[name], s.byName[name].newLease(d))
+	for i := range res.Deliveries {
+		name := res.Deliveries[i].Lease.Consumer
+		claimed[name] = append(claimed[name], s.byName[name].newLease(asked, &res.Deliveries[i]))
+	}
+	gates := map[string]store.Gate{}
+	for _, g := range res.Gates {
+		gates[g.Consumer] = g
 	}
 	for _, w := range req.Wants {
 		// A consumer for which the store stopped short of the limit, as while it puts a
@@ -172,8 +199,11 @@ func (s *pollingSource) claim(ctx context.Context, wants []prefetch.Want) error 
 			next = prefetch.Apart
 		}
 		c := s.byName[w.Consumer]
-		c.Claimed(more || err != nil, next)
-		c.accept(claimed[w.Consumer], w.Limit, sent)
+		if err == nil {
+			c.setShare(gates[c.name].Share)
+		}
+		c.Claimed(more || err != nil, next, gates[c.name].Next)
+		c.accept(claimed[w.Consumer], w.Limit, asked.Sent)
 	}
 	return err
 }
@@ -206,7 +236,14 @@ func (s *pollingSource) offer(msgs []store.Message) (offers []store.Offer) {
 func (s *pollingSource) close() {
 	s.leases.ReleaseSuspects()
 	for _, c := range s.byName {
-		c.HandBack(true)
+		c.Close()
+	}
+}
+
+// setShare takes the share that is in force, which a later Start elsewhere may have changed.
+func (c *durableConsumer) setShare(share store.Share) {
+	if c.gate.SetShare(share) {
+		c.SetShare(share)
 	}
 }
 
@@ -232,142 +269,4 @@ func (c *durableConsumer) Take() (sched.Task, bool) {
 		return &item.(*durableJob).job, more
 	}
 	return nil, false
-}
-
-// durableJob is one claimed delivery. It waits as a [prefetch.Item], runs as the
-// [dispatch.Leased] origin of its job, and is the [lease.Holder] until it is settled.
-type durableJob struct {
-	job      dispatch.Job
-	lease    lease.Lease
-	msg      store.Message
-	route    *route
-	consumer *durableConsumer
-	result   *dispatch.Result // what to report once the outcome is stored, if anything
-}
-
-// newLease makes the job for a delivery, and returns its lease, whose Holder it is.
-func (c *durableConsumer) newLease(d store.Delivery) *lease.Lease {
-	j := &durableJob{msg: d.Message, route: c.routes[d.Message.Type], consumer: c}
-	j.job.Init(&j.msg, &j.route.Route, j, d.Counts.Attempts)
-	j.lease.Lease, j.lease.Counts, j.lease.Holder = d.Lease, d.Counts, j
-	return &j.lease
-}
-
-func (j *durableJob) Size() int { return len(j.msg.Payload) }
-func (j *durableJob) Runnable() bool {
-	return codec.Known(j.msg.Encoding) && !j.suspect() && !j.exhausted()
-}
-func (j *durableJob) Release()         { j.consumer.source.leases.Release(&j.lease) }
-func (j *durableJob) RunSuspect() bool { return j.consumer.Requeue(j) }
-func (j *durableJob) Lose()            { j.job.Cancel(ErrLeaseLost) }
-func (j *durableJob) InTx() bool       { return j.lease.InTx.Load() }
-
-func (j *durableJob) Lost(now time.Time) error {
-	if j.lease.Lost(now) {
-		return ErrLeaseLost
-	}
-	return nil
-}
-
-func (j *durableJob) suspect() bool { return j.lease.Counts.Lapses >= suspectLapses }
-
-// exhausted reports whether the delivery had used up its redeliveries before it
-// was claimed: by its runs as a suspect, or because the limit has been lowered.
-func (j *durableJob) exhausted() bool {
-	return j.lease.Counts.Failures > j.route.redeliveries && (!j.suspect() || j.lease.Counts.Failures >= minTrials)
-}
-
-// handleUnqueued deals with a delivery that is not Runnable, or came during Shutdown.
-func (j *durableJob) handleUnqueued() {
-	switch s := j.consumer.source; {
-	case !codec.Known(j.msg.Encoding):
-		s.unknownLog.Do(func() {
-			s.cfg.logger.Warn("msgflux: leaving messages in an unknown encoding for a newer release", j.job.LogArgs("encoding", j.msg.Encoding)...)
-		})
-		// The wait is random so that this process is not always the first to look again.
-		j.settle(store.Outcome{
-			Action: store.Fail, Counts: j.lease.Counts, Delay: unknownDelay + rand.N(unknownDelay),
-			Error: fmt.Sprintf("msgflux: the payload has the unknown encoding %d, and waits for a process that knows it", j.msg.Encoding),
-		})
-	case j.exhausted():
-		cause := fmt.Errorf("msgflux: it has failed more often than WithRedelivery(%d) allows", j.route.redeliveries)
-		if j.suspect() {
-			cause = errors.New("msgflux: the process died or stalled each time that it ran this message")
-		}
-		j.result = new(dispatch.Failure(cause))
-		j.settle(store.Outcome{Action: store.Bury, Counts: j.lease.Counts, Error: j.result.Text})
-	case j.suspect():
-		s.leases.QueueSuspect(&j.lease)
-	default:
-		j.Release()
-	}
-}
-
-// Done turns the result of the dispatch into an outcome for the store.
-func (j *durableJob) Done(_ *dispatch.Job, r dispatch.Result) {
-	if !r.Began.IsZero() {
-		j.consumer.Ran(r.Began, r.Took)
-	}
-	if j.InTx() {
-		// The store knows whether the transaction committed. If so, it ignores this outcome.
-		switch r.Verdict {
-		case dispatch.Succeeded:
-			r = dispatch.Failure(errNotCommitted)
-		case dispatch.Postponed:
-			r.Verdict = dispatch.Failed
-		}
-	}
-
-	out := store.Outcome{Counts: j.counts()}
-	switch r.Verdict {
-	case dispatch.Succeeded:
-		out.Action = store.Complete
-	case dispatch.Interrupted:
-		out.Action, out.Counts.Lapses = store.Release, j.lease.Counts.Lapses
-	case dispatch.Postponed:
-		out.Action, out.Delay, out.Error, j.result = store.Fail, r.Delay, r.Text, new(r)
-		// Failures recorded while it was a suspect must not make it a dead letter at its next claim.
-		out.Counts.Failures = min(out.Counts.Failures, j.route.redeliveries)
-	default:
-		out.Action, out.Error, j.result = store.Bury, r.Text, new(r)
-		if out.Counts.Failures++; r.Verdict == dispatch.Failed && out.Counts.Failures <= j.route.redeliveries {
-			out.Action, out.Delay = store.Fail, redeliveryDelay(j.route.redeliveryDelay, out.Counts.Failures)
-		}
-	}
-	j.settle(out)
-}
-
-// counts resets the lapses, since a dispatch that has ended did not kill its process.
-func (j *durableJob) counts() store.Counts {
-	return store.Counts{Attempts: j.job.Attempts(), Failures: j.lease.Counts.Failures}
-}
-
-func (j *durableJob) settle(out store.Outcome) {
-	j.consumer.source.leases.Settle(&j.lease, out, j.consumer.inLine(&j.msg))
-}
-
-// Settled frees the job's room, and reports a failure that the store has recorded.
-func (j *durableJob) Settled(out store.Outcome, applied bool) {
-	j.consumer.Settled(j.Size())
-	switch log := j.consumer.source.cfg.logger; {
-	case !applied || j.result == nil:
-	case out.Action == store.Bury:
-		j.route.Telemetry.Buried()
-		log.Error("msgflux: a message became a dead letter", j.result.LogArgs(&j.job)...)
-	default:
-		j.consumer.WakeAt(time.Now().Add(out.Delay))
-		if j.result.Verdict == dispatch.Failed {
-			log.Warn("msgflux: a dispatch failed; the message will be delivered again", j.result.LogArgs(&j.job, "after", out.Delay)...)
-		}
-	}
-}
-
-// redeliveryDelay returns the wait after a delivery's nth failed dispatch.
-func redeliveryDelay(first time.Duration, n int) (d time.Duration) {
-	waits := loop.NewBackoff(first, dispatch.MaxBackoff)
-	// Any first wait has reached the limit after this many doublings.
-	for range min(max(n, 1), 64) {
-		d = waits.NextBackOff()
-	}
-	return min(d, max(first, dispatch.MaxBackoff))
 }

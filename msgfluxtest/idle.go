@@ -25,8 +25,8 @@ const (
 // redeliveries due within [Harness.Horizon], and for schedules due within 100 ms.
 //
 // It does not wait for later ones, for the next occurrence of Every, for a paused
-// consumer, for a transaction that the test has left open, or for messages in line
-// behind a later redelivery or a dead letter.
+// consumer, for a hold whose time is not up, for a transaction that the test has left
+// open, or for messages in line behind a later redelivery or a dead letter.
 //
 // At [Harness.Timeout] or [Harness.MaxMessages] it fails the test, and says what
 // was still going on. A fake clock moves on while it waits, usually by some
@@ -109,10 +109,15 @@ func (s *spy) storedWork(ctx context.Context, horizon time.Duration) ([]string, 
 		return nil, err
 	}
 	var work, due []string
-	paused := map[string]bool{}
+	paused, onHold := map[string]bool{}, map[string]bool{}
 	for _, c := range consumers {
-		if paused[c.Name] = c.Paused; c.Paused {
-			c.Pending, c.OldestDue = 0, 0
+		held := s.held[c.Name]
+		isHeld := (c.Hold != nil || c.HeldTenants > 0) && held.activity == s.activity && time.Now().Before(held.until)
+		if paused[c.Name], onHold[c.Name] = c.Paused, isHeld; c.Paused {
+			c.OldestDue = 0
+		}
+		if c.Paused || isHeld {
+			c.Pending = 0
 		}
 		if c.Pending+c.Processing > 0 {
 			work = append(work, fmt.Sprintf("consumer %q has %d in progress and %d pending", c.Name, c.Processing, c.Pending))
@@ -132,7 +137,8 @@ func (s *spy) storedWork(ctx context.Context, horizon time.Duration) ([]string, 
 		if err != nil {
 			return nil, err
 		}
-		if d.State == store.Failed && !paused[ref.Consumer] && time.Until(d.Due) <= horizon {
+		wait := time.Until(d.Due)
+		if d.State == store.Failed && !paused[ref.Consumer] && wait <= horizon && (wait > 0 || !onHold[ref.Consumer]) {
 			work = append(work, fmt.Sprintf("consumer %q will get %q again; attempt %d failed with %q",
 				ref.Consumer, id, d.Attempts, d.Errors[len(d.Errors)-1].Error))
 		}

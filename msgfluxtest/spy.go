@@ -2,8 +2,10 @@ package msgfluxtest
 
 import (
 	"context"
+	"math"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/msgflux-go/msgflux/internal/probe"
 	"github.com/msgflux-go/msgflux/store"
@@ -25,9 +27,17 @@ type spy struct {
 	messages  int // published or promoted
 	leased    map[store.Lease]store.Message
 	failed    map[store.DeliveryRef]string // the message ids of those that wait for a redelivery
+	held      map[string]heldBack          // by consumer, from its last claim
 	published []store.Message
 	dropped   []drop
 	dead      []death
+}
+
+// heldBack records a claim which found that holds keep back all of a consumer's due work. That
+// stays true until a message moves or a hold's time is up.
+type heldBack struct {
+	activity int
+	until    time.Time
 }
 
 type drop struct {
@@ -47,7 +57,7 @@ var _ probe.Observer = (*spy)(nil)
 func newSpy(st store.Store) *spy {
 	return &spy{
 		Store: st, caps: st.Capabilities(), arrived: make(chan struct{}, 1),
-		leased: map[store.Lease]store.Message{}, failed: map[store.DeliveryRef]string{},
+		leased: map[store.Lease]store.Message{}, failed: map[store.DeliveryRef]string{}, held: map[string]heldBack{},
 	}
 }
 
@@ -104,7 +114,29 @@ func (s *spy) Claim(ctx context.Context, req store.ClaimRequest) (store.ClaimRes
 		delete(s.failed, refOf(d.Lease))
 		s.activity++
 	}
+	for _, g := range res.Gates {
+		delete(s.held, g.Consumer)
+		if until := time.Now().Add(g.Next); g.Next > 0 && len(res.Deliveries) == 0 && s.endsHold(ctx, g, until) {
+			s.held[g.Consumer] = heldBack{s.activity, until}
+		}
+	}
 	return res, err
+}
+
+// endsHold reports whether what a claim's gate waits for is the end of a hold, and not a token.
+func (s *spy) endsHold(ctx context.Context, g store.Gate, at time.Time) bool {
+	if g.Share.Consumer.PerSecond+g.Share.Tenant.PerSecond == 0 {
+		return true
+	}
+	// The memstore fails only if ctx has ended, and then the claim has failed too.
+	holds, _ := s.caps.Holds.Tenants(ctx, store.HeldTenantsRequest{Consumer: g.Consumer, Limit: math.MaxInt})
+	consumers, _ := s.caps.Admin.Consumers(ctx)
+	for _, c := range consumers {
+		if c.Name == g.Consumer && c.Hold != nil {
+			holds = append(holds, *c.Hold)
+		}
+	}
+	return slices.ContainsFunc(holds, func(h store.Hold) bool { return h.Until.Sub(at).Abs() < time.Millisecond })
 }
 
 func (s *spy) InsertLeased(ctx context.Context, req store.LeasedInsertRequest) (store.LeasedInsertResult, error) {

@@ -50,6 +50,11 @@ type Leased interface {
 	Lost(now time.Time) error
 	// InTx reports whether the handler has left the outcome to its own transaction.
 	InTx() bool
+	// Admit is asked before each call, and may block. It returns a wait after which to ask
+	// again, or an error that interrupts the dispatch, or neither.
+	Admit() (wait time.Duration, err error)
+	// Judge is shown each failed call, and may make its verdict [Held].
+	Judge(Result) Result
 }
 
 // Job is one message on its way to one consumer in this process.
@@ -64,12 +69,14 @@ type Job struct {
 	began    time.Time
 	traced   context.Context // ctx with the consumer span
 	span     telemetry.Span
-	failure  *failure // nil unless the last call failed
+	failure  *failure      // nil unless the last call failed
+	unready  time.Duration // the wait that Admit asked for in place of a call
 }
 
 type failure struct {
 	Result
-	waits backoff.BackOff // before further calls
+	waits  backoff.BackOff // before further calls
+	judged bool
 }
 
 // Init prepares a job whose message has had the given number of calls before.
@@ -91,9 +98,9 @@ func (j *Job) LogArgs(more ...any) []any {
 
 // Call makes the next handler call, unless the dispatch is already over.
 func (j *Job) Call() {
-	if first := j.failure == nil; first && !j.begin() {
+	if first := j.failure == nil; first && (!j.admit() || !j.begin()) {
 		return
-	} else if !first && (j.outOfTime() || j.ctx.interruption() != nil) {
+	} else if !first && (j.over() || !j.admit() || j.over()) { // admit may take long
 		return
 	}
 	if j.attempts.Add(1) > 1 {
@@ -113,6 +120,39 @@ func (j *Job) Call() {
 	returned = true
 }
 
+// admit reports whether the job's origin allows a call now.
+func (j *Job) admit() bool {
+	lease, durable := j.Origin.(Leased)
+	if !durable {
+		return true
+	}
+	var err error
+	if j.unready, err = lease.Admit(); err != nil {
+		j.fail(j.result().interrupted(err))
+	}
+	return j.unready == 0 && err == nil
+}
+
+func (j *Job) over() bool { return j.outOfTime() || j.ctx.interruption() != nil }
+
+// result returns that of the last call.
+func (j *Job) result() Result {
+	if j.failure == nil {
+		return Result{}
+	}
+	return j.failure.Result
+}
+
+// judge lets the job's origin take a failed call for a sign of an outage, and not count it.
+func (j *Job) judge(r Result) Result {
+	if lease, durable := j.Origin.(Leased); durable {
+		if r = lease.Judge(r); r.Verdict == Held {
+			j.attempts.Add(-1)
+		}
+	}
+	return r
+}
+
 func (j *Job) invoke() error {
 	payload, err := codec.Unpack(j.Msg.Payload, j.Msg.Encoding)
 	if err != nil {
@@ -130,7 +170,7 @@ func (j *Job) fail(r Result) {
 	if j.failure == nil {
 		j.failure = new(failure)
 	}
-	j.failure.Result = r
+	j.failure.Result, j.failure.judged = r, false
 }
 
 // begin starts the timeout and the span, and reports whether a call may follow.
@@ -156,14 +196,21 @@ func (j *Job) begin() bool {
 // Again decides whether the last call ends the dispatch.
 func (j *Job) Again() (wait time.Duration, again bool) {
 	f := j.failure
-	if f == nil || f.Verdict == Interrupted {
+	if wait, j.unready = j.unready, 0; f == nil {
+		return wait, wait > 0
+	} else if wait > 0 {
+		return min(wait, time.Until(j.ctx.deadline)), true
+	} else if f.Verdict == Interrupted || f.Verdict == Held {
 		return 0, false
 	}
-	lease, durable := j.Origin.(Leased)
-	switch cause := j.ctx.interruption(); {
+	cause := j.ctx.interruption()
+	if cause == nil && !f.judged {
+		f.Result, f.judged = j.judge(f.Result), true
+	}
+	switch lease, durable := j.Origin.(Leased); {
 	case cause != nil:
 		f.Result = f.because(Interrupted, cause)
-	case f.Verdict == Rejected, durable && (f.Verdict == Postponed || lease.InTx()):
+	case f.Verdict == Rejected, f.Verdict == Held, durable && (f.Verdict == Postponed || lease.InTx()):
 	case j.outOfTime():
 		f.Result = f.because(Failed, timeoutError(j.Route.Timeout))
 	case f.Verdict == Postponed:
@@ -181,22 +228,18 @@ func (j *Job) Again() (wait time.Duration, again bool) {
 func (j *Job) outOfTime() bool { return time.Until(j.ctx.deadline) <= 0 }
 
 // Finish ends the dispatch with the result of its last call.
-func (j *Job) Finish() {
-	if j.failure == nil {
-		j.end(Result{})
-	} else {
-		j.end(j.failure.Result)
-	}
-}
+func (j *Job) Finish() { j.end(j.result()) }
 
-// Interrupt ends a dispatch that is waiting for a retry.
-func (j *Job) Interrupt(cause error) { j.end(j.failure.because(Interrupted, cause)) }
+// Interrupt ends a dispatch that is waiting for its next call.
+func (j *Job) Interrupt(cause error) { j.end(j.result().interrupted(cause)) }
 
 // Abandon ends a dispatch whose handler is still running.
 func (j *Job) Abandon(reason error) {
 	r := Failure(reason)
 	if cause := j.ctx.interruption(); cause != nil {
 		r = r.because(Interrupted, cause)
+	} else {
+		r = j.judge(r)
 	}
 	j.end(r)
 }
@@ -204,7 +247,7 @@ func (j *Job) Abandon(reason error) {
 func (j *Job) end(r Result) {
 	if r.Began = j.began; !j.began.IsZero() {
 		r.Took = time.Since(j.began)
-		fault := telemetry.Fault{Kind: verdictNames[r.Verdict], Text: r.Text, Deferred: r.Verdict == Postponed}
+		fault := telemetry.Fault{Kind: verdictNames[r.Verdict], Text: r.Text, Deferred: r.Verdict == Postponed || r.Verdict == Held}
 		// With its lease intact, an interrupted message just goes back to the store.
 		if r.Verdict == Interrupted {
 			if lease, ok := j.Origin.(Leased); ok && lease.Lost(time.Now()) == nil {

@@ -29,7 +29,7 @@ func (leased) InTx() bool             { return false }
 
 func TestVerdicts(t *testing.T) {
 	returns := func(err error) func(context.Context) error { return func(context.Context) error { return err } }
-	later := returns(dispatch.RetryAfter(25*time.Second, errBoom))
+	later := returns(dispatch.RetryAfter(25*time.Second, dispatch.NoHold, errBoom))
 	for name, c := range map[string]struct {
 		handler func(context.Context) error
 		lease   *leased

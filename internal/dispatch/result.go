@@ -20,9 +20,23 @@ const (
 	Rejected            // by [Permanent]
 	Postponed           // by [RetryAfter]
 	Interrupted         // by Shutdown or a lost lease, which is not the message's fault
+	Held                // it failed during a hold or a pause, or raised a hold; that is not its fault either
 )
 
-var verdictNames = [...]string{Failed: "failed", Rejected: "permanent", Postponed: "postponed", Interrupted: "interrupted"}
+// ErrHeld is the cause for which a hold or a pause ends a dispatch.
+var ErrHeld = errors.New("msgflux: the consumer or the tenant is held or paused")
+
+// Hold is what a failure asks to have held.
+type Hold uint8
+
+// The holds.
+const (
+	NoHold Hold = iota
+	HoldConsumer
+	HoldTenant
+)
+
+var verdictNames = [...]string{Failed: "failed", Rejected: "permanent", Postponed: "postponed", Interrupted: "interrupted", Held: "held"}
 
 // Result is how a call or a dispatch ended. An error's methods are user code, so
 // all that is needed from them is read once, while the call is still guarded.
@@ -30,8 +44,9 @@ type Result struct {
 	Verdict Verdict
 	Err     error
 	Text    string        // Err's text, fit to store
-	Delay   time.Duration // if it was postponed
-	Began   time.Time     // zero if the dispatch never began
+	Delay   time.Duration // if it was postponed, or asks for a hold
+	Hold    Hold
+	Began   time.Time // zero if the dispatch never began
 	Took    time.Duration
 	stack   []byte // of a panic
 }
@@ -45,7 +60,7 @@ func Failure(err error) Result {
 	if _, ok := errors.AsType[*permanentError](err); ok {
 		r.Verdict = Rejected
 	} else if later, ok := errors.AsType[*retryAfterError](err); ok {
-		r.Verdict, r.Delay = Postponed, later.delay
+		r.Verdict, r.Delay, r.Hold = Postponed, later.delay, later.hold
 	}
 	return r
 }
@@ -62,6 +77,16 @@ func (r Result) because(v Verdict, reason error) Result {
 	return r
 }
 
+// interrupted returns the result of a dispatch that may make no further call. One that has
+// failed and then meets a hold keeps its own error.
+func (r Result) interrupted(cause error) Result {
+	if r.Err != nil && errors.Is(cause, ErrHeld) {
+		r.Verdict = Held
+		return r
+	}
+	return r.because(Interrupted, cause)
+}
+
 // LogArgs describes j's failure in a log record.
 func (r Result) LogArgs(j *Job, more ...any) []any {
 	args := j.LogArgs(append(more, "attempts", j.Attempts(), "error", r.Text)...)
@@ -74,8 +99,9 @@ func (r Result) LogArgs(j *Job, more ...any) []any {
 // Permanent marks an error that ends a dispatch at once.
 func Permanent(err error) error { return &permanentError{err} }
 
-// RetryAfter marks an error that asks for another call after d, and spends no retry.
-func RetryAfter(d time.Duration, err error) error { return &retryAfterError{err, d} }
+// RetryAfter marks an error that asks for another call after d, and spends no retry. It may
+// also ask for a hold of that length, which is up to [Leased.Judge].
+func RetryAfter(d time.Duration, hold Hold, err error) error { return &retryAfterError{err, d, hold} }
 
 type permanentError struct{ error }
 
@@ -84,6 +110,7 @@ func (e *permanentError) Unwrap() error { return e.error }
 type retryAfterError struct {
 	error
 	delay time.Duration
+	hold  Hold
 }
 
 func (e *retryAfterError) Unwrap() error { return e.error }

@@ -75,12 +75,15 @@ type grant struct {
 // Config is what a [Table] needs.
 type Config struct {
 	Store    store.Store
+	Holds    store.Holds   // needed only for outcomes that change holds
 	Duration time.Duration // of a lease
 	// Ping returns nil if the store is there.
 	Ping func(context.Context) error
 	// Wake is told of consumers for which an outcome may have made work claimable.
 	Wake              func(consumers []string)
 	Renewing, Writing *loop.Outage
+	// Leased, if not nil, is poked when the table stops being empty.
+	Leased loop.Signal
 }
 
 // Table is safe for concurrent use. RunRenewals and RunWriter must both be running.
@@ -113,8 +116,24 @@ func (t *Table) Hold(leases []*Lease, sent time.Time) {
 
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.grants[g] = struct{}{}
+	if t.grants[g] = struct{}{}; len(t.grants) == 1 {
+		t.cfg.Leased.Poke()
+	}
 	g.timer = time.AfterFunc(time.Until(expires), func() { t.expire(g) })
+}
+
+// Holders returns those of the leases that are being renewed.
+func (t *Table) Holders() (holders []Holder) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for g := range t.grants {
+		for _, l := range g.leases {
+			if l != nil {
+				holders = append(holders, l.Holder)
+			}
+		}
+	}
+	return holders
 }
 
 // forget stops renewing a lease.

@@ -106,14 +106,14 @@ var complete = store.Outcome{Action: store.Complete}
 func TestLeaseLastsWhileItIsRenewed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r, leases := hold(t, 2)
-		r.Settle(leases[0], complete, false)
+		r.Settle(leases[0], complete, lease.Lazy)
 		testkit.Pass(time.Hour)
 		testkit.Equal(t, "while the store is up", r.since(), "settled 0 true")
 		r.setDown()
 		testkit.Pass(time.Minute)
 		testkit.Equal(t, "a lease into an outage", r.since(), "lost 1")
 
-		r.Settle(leases[1], complete, false)
+		r.Settle(leases[1], complete, lease.Lazy)
 		testkit.Pass(time.Hour)
 		testkit.Equal(t, "its outcome is kept, and claims wait", fmt.Sprint(r.since(), r.WritesFailing()), "true")
 		testkit.Equal(t, "unwritten at a flush", r.Flush(t.Context()), 1)
@@ -123,9 +123,9 @@ func TestLeaseLastsWhileItIsRenewed(t *testing.T) {
 func TestRefusedOutcomeIsGivenUpAlone(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r, leases := hold(t, 3)
-		r.Settle(leases[0], store.Outcome{Action: store.Bury, Error: "never"}, false)
-		r.Settle(leases[1], complete, false)
-		r.Settle(leases[2], complete, false)
+		r.Settle(leases[0], store.Outcome{Action: store.Bury, Error: "never"}, lease.Lazy)
+		r.Settle(leases[1], complete, lease.Lazy)
+		r.Settle(leases[2], complete, lease.Lazy)
 		testkit.Pass(time.Second)
 		testkit.Equal(t, "at once", r.since(), "settled 1 true, settled 2 true")
 		testkit.Equal(t, "claims wait", r.WritesFailing(), false)
@@ -141,7 +141,7 @@ func TestSuspectsRunOneAtATime(t *testing.T) {
 			r.QueueSuspect(l)
 		}
 		testkit.Pass(time.Second)
-		r.Settle(leases[0], complete, false)
+		r.Settle(leases[0], complete, lease.Lazy)
 		testkit.Pass(time.Second)
 		r.ReleaseSuspects()
 		testkit.Pass(time.Second)

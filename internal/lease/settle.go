@@ -22,13 +22,24 @@ const (
 	maxMisses = 24
 )
 
+// Haste says how soon an outcome must be written.
+type Haste uint8
+
+// The degrees of haste.
+const (
+	Lazy    Haste = iota // it may wait for others to share its write
+	Prompt               // it is written at once
+	Awaited              // other work waits for it, so its consumer is then woken too
+)
+
 // settlement is an outcome on its way to the store.
 type settlement struct {
 	lease   *Lease
 	outcome store.Outcome
+	changes []store.HoldChange
 	failing time.Time // since when its write has been failing
-	awaited bool      // other work waits for it
-	alone   bool      // it has failed by itself, so it joins no batch
+	haste   Haste
+	alone   bool // it has failed by itself, so it joins no batch
 }
 
 // writer is the queue of settlements.
@@ -43,11 +54,14 @@ type writer struct {
 	urgent, stuck, flushing bool
 }
 
-// Settle queues a lease's outcome, and does not block. If other work awaits it, as the
-// next message of a key does, it is written at once and the consumer is woken.
-func (t *Table) Settle(l *Lease, outcome store.Outcome, awaited bool) {
-	outcome.Lease = l.Lease
-	t.writer.submit(settlement{lease: l, outcome: outcome, awaited: awaited || outcome.Action == store.Release})
+// Settle queues a lease's outcome, and does not block. The changes to holds are written
+// first, so that no process can claim the delivery before a hold that it raises stands.
+// They get the outcome's error.
+func (t *Table) Settle(l *Lease, outcome store.Outcome, haste Haste, changes ...store.HoldChange) {
+	if outcome.Lease = l.Lease; outcome.Action == store.Release || len(changes) > 0 {
+		haste = Awaited
+	}
+	t.writer.submit(settlement{lease: l, outcome: outcome, changes: changes, haste: haste})
 	if l.suspect {
 		t.endTrial(l)
 	}
@@ -55,14 +69,14 @@ func (t *Table) Settle(l *Lease, outcome store.Outcome, awaited bool) {
 
 // Release hands back a delivery that never started, as it was claimed.
 func (t *Table) Release(l *Lease) {
-	t.Settle(l, store.Outcome{Action: store.Release, Counts: l.Counts}, true)
+	t.Settle(l, store.Outcome{Action: store.Release, Counts: l.Counts}, Awaited)
 }
 
 func (w *writer) submit(one settlement) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.pending = append(w.pending, one)
-	w.urgent = w.urgent || one.awaited || len(w.pending) >= batchSize
+	w.urgent = w.urgent || one.haste > Lazy || len(w.pending) >= batchSize
 	if w.urgent || len(w.pending) == 1 {
 		w.arrived.Poke()
 	}
@@ -192,11 +206,23 @@ func (t *Table) writeAround(ctx context.Context, batch []settlement) (failed []s
 
 func (t *Table) send(ctx context.Context, batch []settlement) error {
 	req := store.SettleRequest{Outcomes: make([]store.Outcome, len(batch))}
+	var changes []store.HoldChange
 	for i := range batch {
 		req.Outcomes[i] = batch[i].outcome
+		for _, change := range batch[i].changes {
+			if change.Action != store.LiftHold {
+				change.Error = batch[i].outcome.Error
+			}
+			changes = append(changes, change)
+		}
 	}
 	ctx, cancel := context.WithTimeout(ctx, loop.WriteTimeout(len(batch), 0))
 	defer cancel()
+	if len(changes) > 0 {
+		if err := t.cfg.Holds.Change(ctx, changes); err != nil {
+			return err
+		}
+	}
 	res, err := t.cfg.Store.Settle(ctx, req)
 	if err == nil {
 		stale := setOf(res.Stale)
@@ -218,7 +244,7 @@ func (t *Table) conclude(batch []settlement, applied func(store.Lease) bool) {
 		}
 		t.forget(l)
 		l.Holder.Settled(s.outcome, applied(l.Lease))
-		if s.awaited && !slices.Contains(wake, l.Consumer) {
+		if s.haste == Awaited && !slices.Contains(wake, l.Consumer) {
 			wake = append(wake, l.Consumer)
 		}
 	}

@@ -41,7 +41,7 @@ func (t *Table) nextTrial() {
 			out.Counts.Attempts++
 			out.Counts.Failures++
 		}
-		t.writer.submit(settlement{lease: l, outcome: out, awaited: true})
+		t.writer.submit(settlement{lease: l, outcome: out, haste: Awaited})
 	}
 }
 

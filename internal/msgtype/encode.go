@@ -12,10 +12,16 @@ import (
 // maxDepth is how deeply encoding/json lets a payload nest when it decodes.
 const maxDepth = 10_000
 
-// Encode returns the JSON of msg, which is a value of the type or a pointer to one,
-// and is not nil. The key is returned as given, unless it is empty and the message
-// has a MessageKey method.
-func (t *Type) Encode(msg any, key string) (payload []byte, _ string, err error) {
+// Value is a message that is ready to be encoded.
+type Value struct {
+	t *Type
+	v reflect.Value
+	// Message is the value or a pointer to it, whichever has all its methods.
+	Message any
+}
+
+// Value takes a value of the type or a pointer to one, which is not nil.
+func (t *Type) Value(msg any) Value {
 	v := reflect.ValueOf(msg)
 	for v.Kind() == reflect.Pointer {
 		v = v.Elem()
@@ -25,14 +31,31 @@ func (t *Type) Encode(msg any, key string) (payload []byte, _ string, err error)
 		v = addressable(v)
 		msg = v.Addr().Interface()
 	}
-	if k, ok := msg.(keyed); ok && key == "" {
-		key = k.MessageKey()
-	}
+	return Value{t, v, msg}
+}
 
-	payload, err = json.Marshal(msg)
+// Key returns given, unless that is empty and the message has a MessageKey method.
+func (m Value) Key(given string) string {
+	if k, ok := m.Message.(keyed); ok && given == "" {
+		return k.MessageKey()
+	}
+	return given
+}
+
+// Tenant returns given, unless that is empty and the message has a MessageTenant method.
+func (m Value) Tenant(given string) string {
+	if t, ok := m.Message.(tenanted); ok && given == "" {
+		return t.MessageTenant()
+	}
+	return given
+}
+
+// JSON encodes the message.
+func (m Value) JSON() (payload []byte, err error) {
+	payload, err = json.Marshal(m.Message)
 	valid := utf8.Valid(payload)
 	walk := inspection{everything: err != nil || !valid || hasReplacement(payload)}
-	f := walk.value(t.shape, v, 0)
+	f := walk.value(m.t.shape, m.v, 0)
 	switch {
 	case f != nil:
 	case err != nil:
@@ -44,12 +67,12 @@ func (t *Type) Encode(msg any, key string) (payload []byte, _ string, err error)
 	case len(payload) > 2*maxDepth && bytes.Count(payload, []byte("{"))+bytes.Count(payload, []byte("[")) > maxDepth && !json.Valid(payload):
 		f = tooDeep()
 	default:
-		return payload, key, nil
+		return payload, nil
 	}
 	if err != nil {
 		f.cause = err
 	}
-	return nil, "", f
+	return nil, f
 }
 
 // hasReplacement reports whether JSON may have replaced bytes that are not UTF-8.

@@ -269,7 +269,7 @@ func TestValuesThatLoseDataAreRefused(t *testing.T) {
 	} {
 		mt, err := Of(reflect.TypeOf(c.msg))
 		if err == nil {
-			_, _, err = mt.Encode(c.msg, "")
+			_, err = mt.Value(c.msg).JSON()
 		}
 		says(t, c.msg, err, c.says...)
 	}
@@ -277,7 +277,7 @@ func TestValuesThatLoseDataAreRefused(t *testing.T) {
 
 func TestRefusalKeepsTheMethodsOwnError(t *testing.T) {
 	for _, msg := range []any{in(failing{}), in(strict{})} {
-		if _, _, err := typeOf(t, msg).Encode(msg, ""); !errors.Is(err, errOwn) {
+		if _, err := typeOf(t, msg).Value(msg).JSON(); !errors.Is(err, errOwn) {
 			t.Errorf("%T: got %v, want it to wrap the method's error", msg, err)
 		}
 	}
@@ -286,7 +286,7 @@ func TestRefusalKeepsTheMethodsOwnError(t *testing.T) {
 func roundTrip(t *testing.T, msg any) any {
 	t.Helper()
 	mt := typeOf(t, msg)
-	payload, _, err := mt.Encode(msg, "")
+	payload, err := mt.Value(msg).JSON()
 	if err != nil {
 		t.Fatalf("%T: %v", msg, err)
 	}
@@ -372,7 +372,7 @@ func TestUsualMessageCostsOnlyItsJSON(t *testing.T) {
 	payload, _ := json.Marshal(msg)
 	into := new(usual)
 	plain := testing.AllocsPerRun(100, func() { _, _ = json.Marshal(msg); _ = json.Unmarshal(payload, into) })
-	ours := testing.AllocsPerRun(100, func() { _, _, _ = mt.Encode(msg, ""); _ = mt.Decode(payload, into) })
+	ours := testing.AllocsPerRun(100, func() { _, _ = mt.Value(msg).JSON(); _ = mt.Decode(payload, into) })
 	// The race detector makes JSON's pools drop buffers at random.
 	if ours > plain+1 {
 		t.Errorf("got %v allocations, and JSON alone makes %v", ours, plain)

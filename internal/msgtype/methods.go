@@ -30,6 +30,8 @@ var (
 		func(t reflect.Type) (reflect.Method, bool) { return t.MethodByName("MessageType") }}
 	messageKey = method{"MessageKey", reflect.TypeFor[keyed](),
 		func(t reflect.Type) (reflect.Method, bool) { return t.MethodByName("MessageKey") }}
+	messageTenant = method{"MessageTenant", reflect.TypeFor[tenanted](),
+		func(t reflect.Type) (reflect.Method, bool) { return t.MethodByName("MessageTenant") }}
 	writers = [...]method{
 		asText: {"MarshalText", reflect.TypeFor[encoding.TextMarshaler](),
 			func(t reflect.Type) (reflect.Method, bool) { return t.MethodByName("MarshalText") }},

@@ -102,8 +102,8 @@ func (n numberKey) MessageKey() int   { return n.N }
 func TestInheritedKeyIsUsed(t *testing.T) {
 	msg := statement{account{"a"}}
 	for given, want := range map[string]string{"": "a", "given": "given"} {
-		if _, key, err := typeOf(t, msg).Encode(msg, given); err != nil || key != want {
-			t.Errorf("with the key %q: got %q and %v, want %q", given, key, err, want)
+		if key := typeOf(t, msg).Value(msg).Key(given); key != want {
+			t.Errorf("with the key %q: got %q, want %q", given, key, want)
 		}
 	}
 	if value, pointer := Key(&msg), Key(new(&msg)); value != "a" || pointer != "a" {

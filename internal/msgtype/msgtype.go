@@ -10,7 +10,7 @@
 package msgtype
 
 import (
-	"errors"
+	"cmp"
 	"fmt"
 	"reflect"
 	"strings"
@@ -34,8 +34,9 @@ type Type struct {
 }
 
 type (
-	keyed interface{ MessageKey() string }
-	named interface{ MessageType() string }
+	keyed    interface{ MessageKey() string }
+	tenanted interface{ MessageTenant() string }
+	named    interface{ MessageType() string }
 )
 
 // Base strips pointers from t, since T and *T are one message type.
@@ -56,7 +57,7 @@ func Of(t reflect.Type) (*Type, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := checkKey(t); err != nil {
+	if err := cmp.Or(messageKey.checkUsed(t), messageTenant.checkUsed(t)); err != nil {
 		return nil, err
 	}
 	s, f := examine(t)
@@ -95,17 +96,17 @@ func nameOf(t reflect.Type) (string, error) {
 	return name, nil
 }
 
-// checkKey refuses a type that looks as if it had a key, and would be published without one.
-func checkKey(t reflect.Type) error {
+// checkUsed refuses a type that looks as if it had a key or a tenant, and would be published without one.
+func (m method) checkUsed(t reflect.Type) error {
 	p := reflect.PointerTo(t)
-	if p.Implements(messageKey.iface) {
+	if p.Implements(m.iface) {
 		return nil
 	}
-	if _, ok := messageKey.find(p); ok {
-		return errors.New("its MessageKey method would be ignored; declare it as MessageKey() string, or rename it")
+	if _, ok := m.find(p); ok {
+		return fmt.Errorf("its %s method would be ignored; declare it as %[1]s() string, or rename it", m.name)
 	}
-	if t.Kind() == reflect.Struct && messageKey.embeddedIn(t) {
-		return errors.New("it embeds a MessageKey method and does not inherit it, as when two embedded fields have one; give it a MessageKey() string method of its own")
+	if t.Kind() == reflect.Struct && m.embeddedIn(t) {
+		return fmt.Errorf("it embeds a %s method and does not inherit it, as when two embedded fields have one; give it a %[1]s() string method of its own", m.name)
 	}
 	return nil
 }
@@ -114,7 +115,7 @@ func checkKey(t reflect.Type) error {
 // a pointer to it does, because it or a field has a method with a pointer receiver.
 func needsPointer(t reflect.Type) bool {
 	p := reflect.PointerTo(t)
-	if p.NumMethod() > t.NumMethod() && (writerOf(p) != byKind || p.Implements(messageKey.iface)) {
+	if p.NumMethod() > t.NumMethod() && (writerOf(p) != byKind || p.Implements(messageKey.iface) || p.Implements(messageTenant.iface)) {
 		return true
 	}
 	switch t.Kind() {

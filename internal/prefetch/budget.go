@@ -13,7 +13,8 @@
 //
 // Room is reserved before a request is sent, and every [Want] must be followed by its
 // queue's Accept. One lock covers the budget and all its queues. It is held while a
-// [Lane], FreeSlots or an item's Size and Runnable are read, and during no other callback.
+// [Lane], FreeSlots or an item's Size, Tenant and Runnable are read, and otherwise only where
+// a method says so.
 package prefetch
 
 import (
@@ -137,12 +138,15 @@ func (b *Budget) Wait(ctx context.Context, track Track, d time.Duration) {
 // Offer reserves room for leasing messages while they are inserted. It takes each
 // consumer's Messages, and returns the leading ones that this process should lease.
 // Those are none while older work waits in the store, and none for a slow consumer,
-// whose work is better spread over all processes.
+// whose work is better spread over all processes. Under a share, only a claim can say whose
+// turn it is.
 func (b *Budget) Offer(msgs []store.Message, wants []Want) []Want {
 	now := time.Now()
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	wants = slices.DeleteFunc(wants, func(w Want) bool { return w.Queue.behind || w.Queue.meter.slow() })
+	wants = slices.DeleteFunc(wants, func(w Want) bool {
+		return w.Queue.behind || w.Queue.meter.slow() || w.Queue.limited || w.Queue.fair != nil
+	})
 	for i := range wants {
 		w, q := &wants[i], wants[i].Queue
 		for room, bytes := min(q.room(now), len(w.Messages)), q.bytes; w.Limit < room && bytes < q.maxBytes; w.Limit++ {
@@ -184,7 +188,7 @@ func (b *Budget) share(wants []Want, spare int, now time.Time) int {
 // and none is ever seen free. One message is then fetched anyway, to wait for its turn.
 func (b *Budget) openings(now time.Time) int {
 	free := b.cfg.FreeSlots()
-	if free == 0 && (b.cfg.SharesSlots || slices.ContainsFunc(b.queues, func(q *Queue) bool { return q.meter.turnover(now, q.lane.Limit()) > 0 })) {
+	if free == 0 && (b.cfg.SharesSlots || slices.ContainsFunc(b.queues, func(q *Queue) bool { return q.turnover(now) > 0 })) {
 		return 1
 	}
 	return free
@@ -219,6 +223,9 @@ func (b *Budget) trim(now time.Time) (surplus []Item) {
 		excess := max(0, q.items.Len()-2*q.readAhead(now))
 		starting := min(excess, q.lane.Startable(), openings)
 		kept := min(excess-starting, slack)
+		if q.exact(now) {
+			kept = 0
+		}
 		openings, slack = openings-starting, slack-kept
 		for range excess - starting - kept {
 			surplus, q.behind = append(surplus, q.items.PopBack()), true
@@ -248,6 +255,11 @@ func (b *Budget) ringAlarms(now time.Time) (next time.Time) {
 			q.work = knownWork
 		} else if polling {
 			q.work = max(q.work, possibleWork)
+		}
+		if !q.reopens.IsZero() && !now.Before(q.reopens) {
+			q.work, q.reopens = knownWork, time.Time{}
+		} else if !q.reopens.IsZero() && q.reopens.Before(next) {
+			next = q.reopens
 		}
 		if len(q.alarms) > 0 && q.alarms[0].Before(next) {
 			next = q.alarms[0]

@@ -30,6 +30,7 @@ func (lane) Signal()        {}
 type item struct{ *rig }
 
 func (item) Size() int      { return 1 }
+func (item) Tenant() string { return "" }
 func (item) Runnable() bool { return true }
 func (i item) Release()     { i.released++ }
 
@@ -49,7 +50,7 @@ func (r *rig) claim() (got []string) {
 	wants, _ := r.Plan(prefetch.Together)
 	for _, w := range wants {
 		got = append(got, fmt.Sprint(w.Queue.Name(), w.Limit))
-		w.Queue.Claimed(true, prefetch.Together)
+		w.Queue.Claimed(true, prefetch.Together, 0)
 		w.Queue.Accept(w.Limit, slices.Repeat([]prefetch.Item{item{r}}, w.Limit))
 	}
 	return got
@@ -87,7 +88,7 @@ func TestTurnoverIsFetchedAheadAndHandedBack(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(4, "a")
 		for range 50 {
-			r.queues["a"].Ran(time.Now(), time.Millisecond)
+			r.queues["a"].Ran(item{r}, time.Now(), time.Millisecond)
 		}
 		testkit.Equal(t, "turnover and free slots", r.claim(), "[a54]")
 		r.free = 0
@@ -101,8 +102,8 @@ func TestTurnoverIsFetchedAheadAndHandedBack(t *testing.T) {
 
 func TestConsumersApartAreClaimedOneByOne(t *testing.T) {
 	r := newRig(6, "a", "b", "c")
-	r.queues["a"].Claimed(true, prefetch.Apart)
-	r.queues["b"].Claimed(true, prefetch.Apart)
+	r.queues["a"].Claimed(true, prefetch.Apart, 0)
+	r.queues["b"].Claimed(true, prefetch.Apart, 0)
 	wants, _ := r.Plan(prefetch.Apart)
 	testkit.Equal(t, "apart", fmt.Sprint(len(wants), wants[0].Queue.Name()), "1a")
 	testkit.Equal(t, "together, while that claim is under way", r.claim(), "[c6]")

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/msgflux-go/msgflux/internal/deque"
+	"github.com/msgflux-go/msgflux/store"
 )
 
 const (
@@ -14,12 +15,16 @@ const (
 	// maxAlarms bounds the redeliveries that a queue wakes up for exactly. The poll
 	// finds the rest.
 	maxAlarms = 256
+	// minReopen lets the tokens of a high rate gather, so that one claim takes several.
+	minReopen = store.RateSlack / 3
 )
 
 // Item is one leased delivery.
 type Item interface {
 	// Size is the length of its payload.
 	Size() int
+	// Tenant is whose work it is.
+	Tenant() string
 	// Runnable reports whether it may simply be queued.
 	Runnable() bool
 	// Release hands it back to the store.
@@ -52,22 +57,26 @@ type Queue struct {
 	maxBytes int
 	lane     Lane
 
-	items    deque.Deque[Item]
-	reserved int // places kept for a claim or an insert under way
-	held     int // items from Accept until Settled
-	bytes    int // of their payloads
-	meter    turnoverMeter
-	alarms   []time.Time // rising
-	work     storedWork
-	track    Track
-	lastTurn int64
-	behind   bool // the store had more than there was room for
-	closed   bool
+	items        order
+	fair         *fairOrder // the same as items, or nil if tenants do not take turns
+	limited      bool       // each lease uses up some of a limit that processes share
+	reserved     int        // places kept for a claim or an insert under way
+	held         int        // items from Accept until Settled
+	bytes        int        // of their payloads
+	meter        turnoverMeter
+	lastTurnover int
+	alarms       []time.Time // rising
+	reopens      time.Time   // when the store lets through work that it kept back, or zero
+	work         storedWork
+	track        Track
+	lastTurn     int64
+	behind       bool // the store had more than there was room for
+	closed       bool
 }
 
 // Add adds the queue of a consumer that may hold up to maxBytes of payloads.
 func (b *Budget) Add(name string, maxBytes int, lane Lane) *Queue {
-	q := &Queue{budget: b, name: name, maxBytes: maxBytes, lane: lane}
+	q := &Queue{budget: b, name: name, maxBytes: maxBytes, lane: lane, items: new(deque.Deque[Item])}
 	b.queues = append(b.queues, q)
 	return q
 }
@@ -77,10 +86,54 @@ func (q *Queue) Name() string { return q.name }
 
 func (q *Queue) pending() int { return q.items.Len() + q.reserved }
 
+// SetShare takes the share that is in force in the store.
+func (q *Queue) SetShare(share store.Share) {
+	q.budget.mu.Lock()
+	defer q.budget.mu.Unlock()
+	q.limited = share.Consumer != store.Limit{} || share.Tenant != store.Limit{}
+	if share.Fair == (q.fair != nil) {
+		return
+	}
+	items := q.popAll()
+	if q.items, q.fair = new(deque.Deque[Item]), nil; share.Fair {
+		q.fair = newFairOrder()
+		q.items = q.fair
+	}
+	for _, item := range items {
+		q.items.PushBack(item)
+	}
+}
+
+func (q *Queue) popAll() []Item {
+	items := make([]Item, q.items.Len())
+	for i := range items {
+		items[len(items)-1-i] = q.items.PopBack()
+	}
+	return items
+}
+
+// exact reports whether the consumer should lease only what it is running, because the store
+// goes by the number of its leases.
+func (q *Queue) exact(now time.Time) bool {
+	return q.limited || q.fair != nil && q.fair.crowded(now, q.lane.Limit())
+}
+
+// turnover is the part of the consumer's turnover that it may fetch ahead.
+func (q *Queue) turnover(now time.Time) int {
+	n := q.meter.turnover(now, q.lane.Limit())
+	if q.exact(now) {
+		n = 0
+	} else if q.fair != nil {
+		n = int(int64(n) * int64(fairHorizon) / int64(horizon))
+	}
+	q.lastTurnover = min(n, maxTurnover)
+	return q.lastTurnover
+}
+
 // readAhead is how many items the consumer may hold with no free slot for them: its
 // turnover, and the next one if it is waiting for its rate limit.
 func (q *Queue) readAhead(now time.Time) int {
-	n := q.meter.turnover(now, q.lane.Limit())
+	n := q.turnover(now)
 	if q.lane.Startable() == 0 && q.lane.Running() < q.lane.Limit() {
 		n++
 	}
@@ -96,12 +149,16 @@ func (q *Queue) room(now time.Time) int {
 }
 
 // Claimed records how a claim went, before its Accept: whether the store has more,
-// and on which track to ask for that.
-func (q *Queue) Claimed(more bool, next Track) {
+// and on which track to ask for that. reopensIn is the claim's [store.Gate.Next].
+func (q *Queue) Claimed(more bool, next Track, reopensIn time.Duration) {
 	q.budget.mu.Lock()
 	defer q.budget.mu.Unlock()
 	if q.behind, q.track = more, Together; more {
 		q.work, q.track = knownWork, next
+	}
+	if q.reopens = (time.Time{}); reopensIn > 0 {
+		q.behind, q.reopens = true, time.Now().Add(max(reopensIn, minReopen))
+		q.budget.changed[Together].Poke()
 	}
 }
 
@@ -201,16 +258,21 @@ func (q *Queue) replanIfLow() {
 		b.starving = false
 		b.changed[Together].Poke()
 		b.changed[Apart].Poke()
-	} else if q.work != noWork && q.reserved == 0 && q.items.Len() <= q.meter.lastTurnover/2 {
+	} else if q.work != noWork && q.reserved == 0 && q.items.Len() <= q.lastTurnover/2 {
 		b.changed[q.track].Poke()
 	}
 }
 
-// Ran records a dispatch, from which the consumer's turnover is measured.
-func (q *Queue) Ran(began time.Time, took time.Duration) {
+// Ran must follow every item that Take has returned. It records the dispatch, from which the
+// consumer's turnover is measured; began is zero if there was none. It reports whether the
+// lease should end promptly, so that the store does not take the item to be running.
+func (q *Queue) Ran(item Item, began time.Time, took time.Duration) (prompt bool) {
 	q.budget.mu.Lock()
 	defer q.budget.mu.Unlock()
-	q.meter.record(began.Add(took), took)
+	if !began.IsZero() {
+		q.meter.record(began.Add(took), took)
+	}
+	return q.fair != nil && q.fair.ended(item, time.Now(), q.lane.Limit())
 }
 
 // Settled ends the hold on an item of the given size.
@@ -222,15 +284,27 @@ func (q *Queue) Settled(size int) {
 	q.replanIfLow()
 }
 
-// HandBack releases all that is queued. If closing, nothing is queued from then on.
-func (q *Queue) HandBack(closing bool) {
+// Close hands back all that is queued, and has nothing queued from then on.
+func (q *Queue) Close() {
 	q.budget.mu.Lock()
-	q.closed = q.closed || closing
-	var unstarted []Item
-	for q.items.Len() > 0 {
-		unstarted = append(unstarted, q.items.PopFront())
+	q.closed = true
+	q.budget.mu.Unlock()
+	q.HandBack(func(Item) bool { return true })
+}
+
+// HandBack releases the chosen items among those that are queued. choose is called under the
+// budget's lock.
+func (q *Queue) HandBack(choose func(Item) bool) {
+	q.budget.mu.Lock()
+	var chosen []Item
+	for _, item := range q.popAll() {
+		if choose(item) {
+			chosen = append(chosen, item)
+		} else {
+			q.items.PushBack(item)
+		}
 	}
 	q.budget.mu.Unlock()
-	release(unstarted)
+	release(chosen)
 	q.lane.Signal() // a lane that waits for its rate limit then finds that it need not
 }

@@ -15,7 +15,6 @@ type turnoverMeter struct {
 	start             time.Time // of the current period, which lasts horizon
 	current, previous int       // dispatches ended in it and in the one before
 	average           time.Duration
-	lastTurnover      int
 }
 
 func (m *turnoverMeter) record(now time.Time, took time.Duration) {
@@ -41,8 +40,7 @@ func (m *turnoverMeter) advance(now time.Time) {
 func (m *turnoverMeter) turnover(now time.Time, concurrency int) int {
 	m.advance(now)
 	possible := int64(concurrency) * int64(horizon) / int64(max(m.average, 1))
-	m.lastTurnover = int(min(int64(max(m.current, m.previous)), possible, maxTurnover))
-	return m.lastTurnover
+	return int(min(int64(max(m.current, m.previous)), possible))
 }
 
 func (m *turnoverMeter) slow() bool { return m.average > slowDispatch }

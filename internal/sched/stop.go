@@ -67,7 +67,15 @@ func (s *Scheduler) dismiss(tasks []Task, end func(Task)) {
 func (s *Scheduler) Drain(cause error) {
 	s.mu.Lock()
 	s.draining = cause
-	tasks := s.takeSleepers(Task.InterruptOnDrain)
+	s.mu.Unlock()
+	s.Interrupt(cause, Task.InterruptOnDrain)
+}
+
+// Interrupt ends the chosen tasks among those that are between two calls. choose is called
+// under the scheduler's lock.
+func (s *Scheduler) Interrupt(cause error, choose func(Task) bool) {
+	s.mu.Lock()
+	tasks := s.takeSleepers(choose)
 	s.noteIdle()
 	s.mu.Unlock()
 	s.dismiss(tasks, func(t Task) { t.Interrupt(cause) })
