@@ -57,6 +57,7 @@ func (a admin) Consumers(ctx context.Context) ([]store.ConsumerStatus, error) {
 		for row := range s.rows(selectRoutes, s.now) {
 			if name := row.ColumnText(0); len(all) == 0 || all[len(all)-1].Name != name {
 				all = append(all, store.ConsumerStatus{Name: name, Order: store.Order(row.ColumnInt(1)), Paused: row.ColumnBool(2)})
+				addGates(s, &all[len(all)-1])
 			}
 			c := &all[len(all)-1]
 			if row.ColumnBool(5) {
@@ -90,7 +91,10 @@ func (a admin) Unsubscribe(ctx context.Context, req store.UnsubscribeRequest) (s
 	err := a.db.write(ctx, synced, func(s *session) {
 		consumer := consumerIDs{}.of(s, req.Consumer)
 		res.Ended = s.exec(`UPDATE msgflux_routes SET subscribed = 0 WHERE subscribed AND id IN (`+theseRoutes+`)`, consumer, req.Type)
-		s.exec(`UPDATE msgflux_consumers SET paused = 0 WHERE id = ? AND NOT `+isSubscribed, consumer)
+		if !hasSubscription(s, consumer) {
+			s.exec(`UPDATE msgflux_consumers SET paused = 0 WHERE id = ?`, consumer)
+			endHolds(s, consumer)
+		}
 
 		batch := collect(s.rows(selectDeliveries+`INDEXED BY msgflux_deliveries_due WHERE route IN (`+theseRoutes+`) LIMIT ?3`,
 			consumer, req.Type, unsubscribeBatch+1), scanDelivery)

@@ -61,11 +61,11 @@ func (a admin) Find(ctx context.Context, req store.FindRequest) ([]store.Message
 	err := a.db.read(ctx, a.db.reports, func(s *session) {
 		for _, query := range queries {
 			for row := range s.rows(query, value, req.Limit-len(found)) {
-				m := store.MessageStatus{Message: scanMessage(row), Seq: row.ColumnInt64(8), Cancelled: row.ColumnBool(10)}
+				m := store.MessageStatus{Message: scanMessage(row), Seq: row.ColumnInt64(9), Cancelled: row.ColumnBool(11)}
 				if m.Seq > 0 {
 					m.Deliveries = deliveryStatuses(s, m.Seq)
 				} else if !m.Cancelled {
-					m.ScheduledFor = timeAt(row.ColumnInt64(9))
+					m.ScheduledFor = timeAt(row.ColumnInt64(10))
 				}
 				found = append(found, m)
 			}

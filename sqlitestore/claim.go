@@ -5,6 +5,8 @@ import (
 	"context"
 	"slices"
 
+	"github.com/ncruces/go-sqlite3"
+
 	"github.com/msgflux-go/msgflux/store"
 )
 
@@ -13,9 +15,19 @@ import (
 const maxClaim = 10_000
 
 const (
+	// isGated tells whether the consumer c has a share, or is held as a whole.
+	isGated = `(EXISTS (SELECT 1 FROM msgflux_shares WHERE consumer = c.id)
+		OR EXISTS (SELECT 1 FROM msgflux_holds WHERE consumer = c.id AND epoch = 0 AND tenant = ''))`
+
+	selectClaimant = `
+		SELECT c.id, c.ordering <> 0,
+			EXISTS (SELECT 1 FROM msgflux_lineups l CROSS JOIN msgflux_routes r ON r.id = l.route WHERE r.consumer = c.id),
+			NOT c.paused AND ` + isGated + `
+		FROM msgflux_consumers c WHERE c.name = ?`
+
 	// There is no LIMIT: the index gives the order, and the reader stops.
 	selectDue = `
-		SELECT d.due, d.seq, c.id, d.state = ` + leased + `
+		SELECT d.due, d.seq, d.state, c.id
 		FROM msgflux_consumers c
 		CROSS JOIN msgflux_routes r ON r.consumer = c.id AND r.type = ?2
 		CROSS JOIN msgflux_deliveries d INDEXED BY msgflux_deliveries_due ON d.route = r.id AND d.due <= ?3
@@ -37,38 +49,105 @@ const (
 		SET lapses = ` + newLapses + `, state = ` + leased + `, token = ?4, due = ?5` + claimedRun
 )
 
-// Claim implements [store.Store]. With nothing due it takes no lock.
+// Claim implements [store.Store]. When it can give nothing, it takes no lock.
 func (s *Store) Claim(ctx context.Context, req store.ClaimRequest) (store.ClaimResult, error) {
 	var res store.ClaimResult
-	var found bool
+	var found, needsSync bool
 	err := s.db.read(ctx, s.db.readers, func(s *session) {
-		found = slices.ContainsFunc(req.Wants, func(w store.Want) bool {
-			return len(longestDue(s, w, 1)) > 0 || len(lineUps(s, consumerIDs{}.of(s, w.Consumer))) > 0
-		})
+		for _, want := range req.Wants {
+			c := loadClaimant(s, want)
+			work := c.hasWork(s, want)
+			if c.gated != nil && !work {
+				res.Gates = append(res.Gates, c.gated.report(s))
+			}
+			// The sync also covers the completion that let a line move on. Under a limit,
+			// claims are small and frequent, so only those with lines to keep pay for one.
+			found, needsSync = found || work, needsSync || c.ordered || work && c.gated == nil
+			if found && needsSync {
+				return
+			}
+		}
 	})
 	if err == nil && found {
-		// The sync also covers the completion that let a line move on.
-		err = s.db.write(ctx, synced, func(s *session) {
+		d := unsynced
+		if needsSync {
+			d = synced
+		}
+		res = store.ClaimResult{}
+		err = s.db.write(ctx, d, func(s *session) {
 			for _, want := range req.Wants {
-				claim(s, req, want, &res)
+				loadClaimant(s, want).claim(s, req, want, &res)
 			}
 		})
 	}
 	return answer("claim", res, err)
 }
 
-func claim(s *session, req store.ClaimRequest, want store.Want, res *store.ClaimResult) {
-	if !lineUpBacklog(s, consumerIDs{}.of(s, want.Consumer)) {
-		res.More = append(res.More, want.Consumer)
-		return
+// claimant is a consumer as a claim finds it.
+type claimant struct {
+	id                int64
+	ordered, liningUp bool
+	gated             *gated // nil if it is paused, or has neither a share nor a hold
+}
+
+func loadClaimant(s *session, want store.Want) (c claimant) {
+	for row := range s.rows(selectClaimant, want.Consumer) {
+		c = claimant{id: row.ColumnInt64(0), ordered: row.ColumnBool(1), liningUp: row.ColumnBool(2)}
+		if row.ColumnBool(3) {
+			c.gated = loadGated(s, c.id, want)
+		}
 	}
+	return c
+}
+
+// hasWork reports whether claim would change anything. It only reads.
+func (c claimant) hasWork(s *session, want store.Want) bool {
+	switch {
+	case c.liningUp:
+		return true
+	case c.gated != nil:
+		return c.gated.hasWork(s)
+	}
+	return len(longestDue(s, want, 1)) > 0
+}
+
+func (c claimant) claim(s *session, req store.ClaimRequest, want store.Want, res *store.ClaimResult) {
+	var more bool
+	switch {
+	case c.liningUp && !lineUpBacklog(s, c.id):
+		more = true
+	case c.gated != nil:
+		more = c.gated.claim(s, req, res)
+	default:
+		more = claimLongestDue(s, req, want, res)
+	}
+	if more {
+		res.More = append(res.More, want.Consumer)
+	}
+	switch {
+	case c.gated == nil:
+	case more:
+		res.Gates = append(res.Gates, store.Gate{Consumer: want.Consumer, Share: c.gated.Share})
+	default:
+		res.Gates = append(res.Gates, c.gated.report(s))
+	}
+}
+
+// claimLongestDue is the claim of a consumer that has no share and no hold.
+func claimLongestDue(s *session, req store.ClaimRequest, want store.Want, res *store.ClaimResult) (more bool) {
 	limit := min(want.Limit, maxClaim)
 	due := longestDue(s, want, limit+1)
 	for placeLapsed(s, due) {
 		due = longestDue(s, want, limit+1)
 	}
-	taken, bytes := 0, 0
-	for run := range runs(due[:min(len(due), limit)], func(a, b candidate) bool { return b.seq == a.seq+1 }) {
+	return len(lease(s, req, want, firstOf(due, limit), res)) < len(due)
+}
+
+// lease takes the candidates in their order, as far as want.MaxBytes allows. It adds
+// them to the result, and returns that part of it.
+func lease(s *session, req store.ClaimRequest, want store.Want, picks []candidate, res *store.ClaimResult) []store.Delivery {
+	before, bytes := len(res.Deliveries), 0
+	for run := range runs(picks, func(a, b candidate) bool { return b.seq == a.seq+1 }) {
 		first, last, consumer := run[0].seq, run[0].seq, run[0].consumer
 		for row := range s.rows(selectRun, first, run[len(run)-1].seq, consumer) {
 			last = row.ColumnInt64(0)
@@ -84,19 +163,26 @@ func claim(s *session, req store.ClaimRequest, want store.Want, res *store.Claim
 				break
 			}
 		}
-		taken += s.exec(leaseRun, first, last, consumer, req.Token, s.after(req.Duration))
+		s.exec(leaseRun, first, last, consumer, req.Token, s.after(req.Duration))
 		if bytes >= want.MaxBytes {
 			break
 		}
 	}
-	if taken < len(due) {
-		res.More = append(res.More, want.Consumer)
-	}
+	return res.Deliveries[before:]
 }
 
 type candidate struct {
 	due, seq, consumer int64
-	lapsed             bool
+	state              int
+}
+
+// scanCandidate reads a due time, a Seq and a state.
+func scanCandidate(row *sqlite3.Stmt, consumer int64) candidate {
+	return candidate{row.ColumnInt64(0), row.ColumnInt64(1), consumer, row.ColumnInt(2)}
+}
+
+func byDueTime(a, b candidate) int {
+	return cmp.Or(cmp.Compare(a.due, b.due), cmp.Compare(a.seq, b.seq))
 }
 
 // longestDue merges the first n due deliveries of each wanted type.
@@ -105,12 +191,12 @@ func longestDue(s *session, want store.Want, n int) []candidate {
 	for _, messageType := range want.Types {
 		enough := len(all) + n
 		for row := range s.rows(selectDue, want.Consumer, messageType, s.now) {
-			all = append(all, candidate{row.ColumnInt64(0), row.ColumnInt64(1), row.ColumnInt64(2), row.ColumnBool(3)})
+			all = append(all, scanCandidate(row, row.ColumnInt64(3)))
 			if len(all) >= enough {
 				break
 			}
 		}
 	}
-	slices.SortFunc(all, func(a, b candidate) int { return cmp.Or(cmp.Compare(a.due, b.due), cmp.Compare(a.seq, b.seq)) })
+	slices.SortFunc(all, byDueTime)
 	return slices.Compact(all) // a type may be listed twice
 }

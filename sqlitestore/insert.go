@@ -24,7 +24,8 @@ const (
 		ON CONFLICT (id) DO NOTHING`
 
 	// messageColumns is what scanMessage reads.
-	messageColumns = `m.id, m.type, m.key, m.nonce, m.published_at, m.encoding, m.headers, m.payload`
+	messageColumns = `m.id, m.type, m.key, m.nonce, m.published_at, m.encoding, m.headers, m.payload,
+		(SELECT tenant FROM msgflux_attributes WHERE seq = m.seq)`
 )
 
 // Insert implements [store.Store].
@@ -69,7 +70,7 @@ func insertOffered(s *session, req store.LeasedInsertRequest) store.LeasedInsert
 		}
 		res.Placements[i] = store.Placement{Status: store.Stored, Seq: seq}
 		for _, r := range to.routes {
-			if _, ok := slices.BinarySearch(offered[r.name], i); ok && !r.paused && !r.linesUp(m.Key) {
+			if _, ok := slices.BinarySearch(offered[r.name], i); ok && !r.declines && !r.linesUp(m.Key) {
 				router.lease(r, seq, req.Token, req.Duration)
 				taken[r.name] = append(taken[r.name], i)
 			} else {
@@ -88,8 +89,12 @@ func insertOffered(s *session, req store.LeasedInsertRequest) store.LeasedInsert
 
 // putMessage reports false if the id is taken.
 func putMessage(s *session, seq int64, consumers string, m store.Message) bool {
-	return s.exec(insertMessage, seq, s.now, consumers, m.ID, m.Type, optional(m.Key), m.Nonce,
+	stored := s.exec(insertMessage, seq, s.now, consumers, m.ID, m.Type, optional(m.Key), m.Nonce,
 		m.PublishedAt.UnixMicro(), int(m.Encoding), m.Headers, m.Payload) == 1
+	if stored && m.Tenant != "" {
+		s.exec(`INSERT INTO msgflux_attributes (seq, tenant) VALUES (?, ?)`, seq, m.Tenant)
+	}
+	return stored
 }
 
 func scanMessage(row *sqlite3.Stmt) store.Message {
@@ -102,6 +107,7 @@ func scanMessage(row *sqlite3.Stmt) store.Message {
 		Encoding:    uint8(row.ColumnInt(5)),
 		Headers:     row.ColumnBlob(6, nil),
 		Payload:     row.ColumnBlob(7, nil),
+		Tenant:      row.ColumnText(8),
 	}
 }
 

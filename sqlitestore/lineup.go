@@ -47,24 +47,27 @@ const (
 	endLapsedLease = `UPDATE OR FAIL msgflux_deliveries SET token = NULL, lapses = lapses + 1, state = ` + pending + thisDelivery
 )
 
-// lineUp is the unfinished work on one route.
-type lineUp struct{ route, due, seq int64 }
+// bookmark says how far a walk through one route's backlog has come.
+type bookmark struct{ route, due, seq int64 }
 
-func lineUps(s *session, consumer int64) []lineUp {
-	return collect(s.rows(selectLineUps, consumer), func(row *sqlite3.Stmt) lineUp {
-		return lineUp{row.ColumnInt64(0), row.ColumnInt64(1), row.ColumnInt64(2)}
-	})
+func scanBookmark(row *sqlite3.Stmt) bookmark {
+	return bookmark{row.ColumnInt64(0), row.ColumnInt64(1), row.ColumnInt64(2)}
+}
+
+// following returns the next n deliveries of the walk.
+func (b bookmark) following(s *session, n int) []delivery {
+	batch := collect(s.rows(selectBacklogAt, b.route, b.due, b.seq, n), scanDelivery)
+	return append(batch, collect(s.rows(selectBacklogAfter, b.route, b.due, n-len(batch)), scanDelivery)...)
 }
 
 // lineUpBacklog does one batch of the work, and reports whether none is left.
 func lineUpBacklog(s *session, consumer int64) bool {
 	room := lineUpBatch
-	for _, l := range lineUps(s, consumer) {
+	for _, l := range collect(s.rows(selectLineUps, consumer), scanBookmark) {
 		order := orderOf(s, consumer)
 		var batch []delivery
 		if order != store.Unordered { // the order may have been given up meanwhile
-			batch = collect(s.rows(selectBacklogAt, l.route, l.due, l.seq, room), scanDelivery)
-			batch = append(batch, collect(s.rows(selectBacklogAfter, l.route, l.due, room-len(batch)), scanDelivery)...)
+			batch = l.following(s, room)
 		}
 		for _, old := range batch {
 			// Lining up the one before may have moved or ended this one.
@@ -148,7 +151,7 @@ func (d delivery) blockAllButFirst(s *session) {
 // reports whether there were any.
 func placeLapsed(s *session, due []candidate) (found bool) {
 	for _, c := range due {
-		if !c.lapsed {
+		if c.state != stateLeased {
 			continue
 		}
 		if d, ok := findDelivery(s, selectDelivery, c.seq, c.consumer); ok && d.isLatecomer() {

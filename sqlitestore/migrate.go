@@ -18,10 +18,13 @@ var migration1 string
 //go:embed migrations/002_fleet.sql
 var migration2 string
 
+//go:embed migrations/003_tenants.sql
+var migration3 string
+
 // migrations holds version n at index n-1. A migration only adds, so that an older
 // release can still use the file. One that cannot keep to this must insert its own
 // row in msgflux_migrations, with the oldest version whose code may use the file.
-var migrations = []string{migration1, migration2}
+var migrations = []string{migration1, migration2, migration3}
 
 const useWAL = "PRAGMA journal_mode = WAL;\n"
 

@@ -53,7 +53,7 @@ func TestRunningTheScriptAgainKeepsTheMarker(t *testing.T) {
 	runScript(t, path, `BEGIN;`+inTx+`COMMIT`)
 	st := open(t, path, sqlitestore.WithoutAutoMigrate())
 	execute(t, st, `INSERT INTO msgflux_migrations VALUES (9, 2);`+script)
-	if got := value(t, st.DB(), `SELECT group_concat(version || ':' || oldest) FROM msgflux_migrations`); got != "1:1,2:1,9:2" {
+	if got := value(t, st.DB(), `SELECT group_concat(version || ':' || oldest) FROM msgflux_migrations`); got != "1:1,2:1,3:1,9:2" {
 		t.Errorf("the record is %s", got)
 	}
 	subscribe(t, sibling(t, st))

@@ -12,6 +12,9 @@ import (
 // backfill looks at, and so the time for which it holds the lock.
 const purgeScan = 10_000
 
+// tenantPurgeBatch bounds the rows of each kind that one call removes for tenants.
+const tenantPurgeBatch = 2000
+
 const (
 	// An audience is a value of msgflux_messages.consumers. This leaps from one to
 	// the next, and gives the longest retention among its consumers.
@@ -45,6 +48,13 @@ const (
 	deleteReceipts = `
 		DELETE FROM msgflux_receipts
 		WHERE at < coalesce((SELECT at + 1 FROM msgflux_receipts WHERE at < ?1 ORDER BY at LIMIT 1 OFFSET ?2 - 1), ?1)`
+
+	selectForgotten = `SELECT epoch, tenant FROM msgflux_tenants INDEXED BY msgflux_tenants_kept WHERE keep_until <= ?1 LIMIT ?2`
+	selectDeadHolds = `SELECT consumer, epoch, tenant FROM msgflux_holds INDEXED BY msgflux_holds_until WHERE until <= ?1 LIMIT ?2`
+
+	selectPastHolds  = `SELECT consumer, epoch, tenant` + holdsOfEpoch + ` LIMIT ?3`
+	selectPastQueues = `SELECT epoch, tenant, route, due, seq, state FROM msgflux_queues` + byQueue + `WHERE epoch = ?1 LIMIT ?2`
+	deleteQueued     = `DELETE FROM msgflux_queues` + thisTenant + ` AND route = ?3 AND due = ?4 AND seq = ?5 AND state = ?6`
 )
 
 // Purge implements [store.Store]. The file does not shrink; SQLite uses the freed
@@ -58,7 +68,7 @@ func (s *Store) Purge(ctx context.Context, req store.PurgeRequest) (store.PurgeR
 		cancelled := purgeCancelled(s, req)
 		res.Removed += cancelled
 		receipts := s.exec(deleteReceipts, s.after(-store.ReceiptLife), purgeScan)
-		res.More = res.More || res.Removed > 0 && cancelled == req.Limit || receipts >= purgeScan
+		res.More = purgeTenants(s) || res.More || res.Removed > 0 && cancelled == req.Limit || receipts >= purgeScan
 		s.exec(`DELETE FROM msgflux_announcements WHERE until <= ?`, s.now)
 		s.exec(`DELETE FROM msgflux_declarations WHERE until <= ?`, s.now)
 	})
@@ -89,12 +99,45 @@ func purgeMessages(s *session, req store.PurgeRequest) int {
 }
 
 func purgeCancelled(s *session, req store.PurgeRequest) int {
-	ids := expired(s, req, nextCancelledType, selectCancelled, func(row *sqlite3.Stmt) string { return row.ColumnText(0) })
+	ids := expired(s, req, nextCancelledType, selectCancelled, scanText)
 	for _, id := range ids {
 		s.exec(deleteSchedule, id)
 		s.exec(deleteMessageByID, id)
 	}
 	return len(ids)
+}
+
+// purgeTenants removes a batch of the tenants and holds whose time is over, and of what
+// past epochs have left. It reports whether more may remain.
+func purgeTenants(s *session) (more bool) {
+	// remove deletes the rows whose keys a query lists, and reports whether they were a full batch.
+	remove := func(deleteOne, selectKeys string, args ...any) bool {
+		keys := collect(s.rows(selectKeys, append(args, tenantPurgeBatch)...), func(row *sqlite3.Stmt) []any {
+			key := make([]any, row.ColumnCount())
+			for i := range key {
+				key[i] = columnValue(row, i)
+			}
+			return key
+		})
+		for _, key := range keys {
+			s.exec(deleteOne, key...)
+		}
+		return len(keys) == tenantPurgeBatch
+	}
+	more = remove(`DELETE FROM msgflux_tenants`+thisTenant, selectForgotten, s.now)
+	more = remove(deleteHold, selectDeadHolds, s.after(-store.HoldLife)) || more
+
+	past := collect(s.rows(`SELECT consumer, epoch FROM msgflux_past_epochs LIMIT 2`), func(row *sqlite3.Stmt) scope {
+		return scope{consumer: row.ColumnInt64(0), epoch: row.ColumnInt64(1)}
+	})
+	if len(past) == 0 {
+		return more
+	}
+	if remove(deleteQueued, selectPastQueues, past[0].epoch) || remove(deleteHold, selectPastHolds, past[0].consumer, past[0].epoch) {
+		return true
+	}
+	s.exec(`DELETE FROM msgflux_past_epochs WHERE epoch = ?`, past[0].epoch)
+	return more || len(past) > 1
 }
 
 // expired lists up to req.Limit things that nobody asks to keep. They lie in groups

@@ -2,7 +2,6 @@ package sqlitestore
 
 import (
 	"context"
-	"math"
 	"time"
 
 	"github.com/ncruces/go-sqlite3"
@@ -102,8 +101,4 @@ func promote(s *session, limit int) store.PromoteResult {
 	return store.PromoteResult{Promoted: len(due), Waiting: router.finish(), Next: untilNextSchedule(s)}
 }
 
-func untilNextSchedule(s *session) time.Duration {
-	micros := max(s.integer(nextDue, s.now)-s.now, 0)
-	// The year 9999 is further off than a Duration reaches.
-	return time.Duration(min(micros, math.MaxInt64/int64(time.Microsecond))) * time.Microsecond
-}
+func untilNextSchedule(s *session) time.Duration { return s.until(s.integer(nextDue, s.now)) }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"iter"
+	"math"
 	"time"
 
 	"github.com/ncruces/go-sqlite3"
@@ -48,6 +49,20 @@ func (s *session) nest(work func(*session)) {
 
 // after is the time that lies d from now.
 func (s *session) after(d time.Duration) int64 { return s.now + d.Microseconds() }
+
+// notBefore is after, rounded up.
+func (s *session) notBefore(d time.Duration) int64 {
+	if d%time.Microsecond > 0 {
+		return s.after(d) + 1
+	}
+	return s.after(d)
+}
+
+// until is the time from now to at, or zero if that has passed.
+func (s *session) until(at int64) time.Duration {
+	// The year 9999 is further off than a Duration reaches.
+	return time.Duration(min(max(at-s.now, 0), math.MaxInt64/int64(time.Microsecond))) * time.Microsecond
+}
 
 // script runs statements that are not worth keeping prepared.
 func (s *session) script(statements string) {
@@ -136,6 +151,8 @@ func (s *session) bind(query string, args []any) *sqlite3.Stmt {
 func timeAt(micros int64) time.Time { return time.UnixMicro(micros).UTC() }
 
 func scanInteger(row *sqlite3.Stmt) int64 { return row.ColumnInt64(0) }
+
+func scanText(row *sqlite3.Stmt) string { return row.ColumnText(0) }
 
 // collect reads every row of a query with scan.
 func collect[T any](rows iter.Seq[*sqlite3.Stmt], scan func(*sqlite3.Stmt) T) []T {

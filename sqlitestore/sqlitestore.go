@@ -117,5 +117,7 @@ func (s *Store) Capabilities() store.Capabilities {
 		Periodic:     periodic{s.db},
 		Admin:        admin{s.db},
 		Fleet:        fleet{s.db},
+		Sharing:      sharing{s.db},
+		Holds:        holds{s.db},
 	}
 }

@@ -20,7 +20,7 @@ const (
 	insertRoute = `INSERT INTO msgflux_routes (consumer, type) VALUES (?, ?) ON CONFLICT DO UPDATE SET subscribed = 1`
 
 	selectFanOut = `
-		SELECT r.id, c.id, c.name, c.ordering, c.paused
+		SELECT r.id, c.id, c.name, c.ordering, c.paused OR ` + isGated + `
 		FROM msgflux_routes r JOIN msgflux_consumers c ON c.id = r.consumer
 		WHERE r.type = ? AND r.subscribed`
 )
@@ -61,7 +61,7 @@ type route struct {
 	id, consumer int64
 	name         string
 	order        store.Order
-	paused       bool
+	declines     bool // it takes no lease with an insert
 }
 
 // fanOut is where the messages of one type go.
