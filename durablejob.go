@@ -63,8 +63,12 @@ func (j *durableJob) RunSuspect() bool { return j.consumer.Requeue(j) }
 func (j *durableJob) Lose()            { j.job.Cancel(ErrLeaseLost) }
 func (j *durableJob) InTx() bool       { return j.lease.InTx.Load() }
 
-func (j *durableJob) Admit() (time.Duration, error)           { return j.pass.Admit() }
-func (j *durableJob) Judge(r dispatch.Result) dispatch.Result { return j.pass.Judge(r) }
+func (j *durableJob) Admit() (time.Duration, error) { return j.pass.Admit() }
+
+func (j *durableJob) Judge(r dispatch.Result) dispatch.Result {
+	j.consumer.Failed(j)
+	return j.pass.Judge(r)
+}
 
 func (j *durableJob) Lost(now time.Time) error {
 	if j.lease.Lost(now) {

@@ -226,20 +226,31 @@ func TestFairConsumer(t *testing.T) {
 			}
 		})
 	}
-	bubble(t, "a tenant with long calls gets no more slots than one with short calls", func(t *testing.T) {
-		p := &partner{answer: func(_ context.Context, h hook) error {
-			time.Sleep(map[string]time.Duration{"slow": time.Second + time.Duration(h.N)*time.Millisecond, "fast": 2 * time.Millisecond}[h.Customer])
-			return nil
-		}}
-		r := replicas(t, 1, p, msgflux.Fair(), msgflux.WithConcurrency(8))[0]
-		r.sendHooks("slow", 100)
-		r.sendHooks("fast", 8000)
-		pass(1500 * time.Millisecond)
-		for range 10 {
-			pass(201 * time.Millisecond)
-			running, _ := p.load("slow")
-			between(t, "the slow tenant's slots", running, 3, 5)
-		}
+	for _, spread := range []time.Duration{0, time.Millisecond, 100 * time.Millisecond} {
+		bubble(t, fmt.Sprint("long calls that end ", spread, " apart get no more slots than short ones"), func(t *testing.T) {
+			p := &partner{answer: func(_ context.Context, h hook) error {
+				time.Sleep(map[string]time.Duration{"slow": time.Second + time.Duration(h.N%8)*spread, "fast": 2 * time.Millisecond}[h.Customer])
+				return nil
+			}}
+			r := replicas(t, 1, p, msgflux.Fair(), msgflux.WithConcurrency(8))[0]
+			r.sendHooks("slow", 100)
+			r.sendHooks("fast", 8000)
+			pass(1800 * time.Millisecond)
+			for range 10 {
+				pass(201 * time.Millisecond)
+				running, _ := p.load("slow")
+				between(t, "the slow tenant's slots", running, 3, 5)
+			}
+		})
+	}
+	bubble(t, "a tenant whose calls fail and wait for retries slows no other", func(t *testing.T) {
+		p, _ := flaky(errBoom)
+		r := replicas(t, 1, p, msgflux.Fair(), msgflux.WithConcurrency(4))[0]
+		r.sendHooks("down", 40)
+		pass(500 * time.Millisecond)
+		r.sendHooks("fine", 400)
+		pass(1300 * time.Millisecond) // a second of its own, and the other tenant's 80 retries
+		equal(t, "delivered", p.done(), 400)
 	})
 	bubble(t, "keys keep their order", func(t *testing.T) {
 		p := taking(time.Millisecond)

@@ -9,13 +9,9 @@ import (
 	"github.com/msgflux-go/msgflux/internal/deque"
 )
 
-const (
-	// fairHorizon is the horizon of a fair consumer. Another tenant's message is fetched
-	// only when there is room, so it may wait for half of this.
-	fairHorizon = 32 * time.Millisecond
-	// longCall is the age at which a call is taken to be keeping its slot from others.
-	longCall = 50 * time.Millisecond
-)
+// fairHorizon is the horizon of a fair consumer. Another tenant's message is fetched only
+// when there is room, so it may wait for half of this.
+const fairHorizon = 32 * time.Millisecond
 
 // order holds a queue's items. PopFront takes the one to start next, and PopBack one that
 // would start late. Both return nil if there is none.
@@ -35,9 +31,7 @@ type fairOrder struct {
 	tenants map[string]*tenant // those with an item waiting or running
 	waiting tenantHeap
 	running map[Item]*list.Element
-	began   list.List // the time at which each running item did, oldest first
-	// crowdedUntil bridges the time from the end of long calls until the next ones have grown long.
-	crowdedUntil time.Time
+	calls   callLog
 }
 
 type tenant struct {
@@ -79,7 +73,7 @@ func (o *fairOrder) PopFront() Item {
 	item := t.items.PopFront()
 	o.turns++
 	t.running, t.turn = t.running+1, o.turns
-	o.running[item] = o.began.PushBack(time.Now())
+	o.running[item] = o.calls.begin(t.name)
 	o.took(t)
 	return item
 }
@@ -111,35 +105,15 @@ func (o *fairOrder) review(t *tenant) {
 	}
 }
 
-// ended takes an item that has run, and reports whether the lane is crowded. It ignores an item
-// that PopFront did not return.
-func (o *fairOrder) ended(item Item, now time.Time, slots int) (crowded bool) {
-	crowded = o.crowded(now, slots)
-	if e := o.running[item]; e != nil {
+// ended takes an item that has run. It ignores one that PopFront did not return.
+func (o *fairOrder) ended(item Item, now time.Time, slots int) {
+	if c := o.running[item]; c != nil {
 		delete(o.running, item)
-		if began := o.began.Remove(e).(time.Time); crowded && now.Sub(began) >= longCall {
-			o.crowdedUntil = now.Add(2 * longCall)
-		}
+		o.calls.end(c, now, slots)
 		t := o.tenants[item.Tenant()]
 		t.running--
 		o.review(t)
 	}
-	return crowded
-}
-
-// crowded reports whether long calls have an eighth of the lane's slots.
-//
-// The store takes a tenant's leases for what it has running. Work that is fetched ahead
-// would make a tenant with short calls look busy, and give still more slots to one with
-// long calls. So nothing is fetched ahead while the lane is crowded.
-func (o *fairOrder) crowded(now time.Time, slots int) bool {
-	long := 0
-	for e := o.began.Front(); e != nil && now.Sub(e.Value.(time.Time)) >= longCall; e = e.Next() {
-		if long++; 8*long >= slots {
-			return true
-		}
-	}
-	return now.Before(o.crowdedUntil)
 }
 
 // tenantHeap implements [heap.Interface].

@@ -24,6 +24,7 @@ type lane struct{}
 
 func (lane) Limit() int     { return 100 }
 func (lane) Running() int   { return 0 }
+func (lane) Sleeping() int  { return 0 }
 func (lane) Startable() int { return 100 }
 func (lane) Signal()        {}
 

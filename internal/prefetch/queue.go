@@ -35,6 +35,8 @@ type Item interface {
 type Lane interface {
 	Limit() int
 	Running() int
+	// Sleeping is how many wait between two calls.
+	Sleeping() int
 	// Startable is how many more the consumer's own limits would let start now.
 	Startable() int
 	// Signal says that the queue has an item.
@@ -115,7 +117,11 @@ func (q *Queue) popAll() []Item {
 // exact reports whether the consumer should lease only what it is running, because the store
 // goes by the number of its leases.
 func (q *Queue) exact(now time.Time) bool {
-	return q.limited || q.fair != nil && q.fair.crowded(now, q.lane.Limit())
+	return q.limited || q.uneven(now)
+}
+
+func (q *Queue) uneven(now time.Time) bool {
+	return q.fair != nil && now.Before(q.fair.calls.unevenUntil)
 }
 
 // turnover is the part of the consumer's turnover that it may fetch ahead.
@@ -145,7 +151,11 @@ func (q *Queue) room(now time.Time) int {
 	if q.closed || q.bytes >= q.maxBytes {
 		return 0
 	}
-	return min(q.lane.Startable()+q.readAhead(now)-q.items.Len(), maxHeld+q.lane.Limit()-q.held) - q.reserved
+	leases := q.lane.Limit() + maxHeld
+	if q.uneven(now) {
+		leases = q.lane.Limit() + q.lane.Sleeping()
+	}
+	return min(q.lane.Startable()+q.readAhead(now)-q.items.Len(), leases-q.held) - q.reserved
 }
 
 // Claimed records how a claim went, before its Accept: whether the store has more,
@@ -272,7 +282,22 @@ func (q *Queue) Ran(item Item, began time.Time, took time.Duration) (prompt bool
 	if !began.IsZero() {
 		q.meter.record(began.Add(took), took)
 	}
-	return q.fair != nil && q.fair.ended(item, time.Now(), q.lane.Limit())
+	if q.fair == nil {
+		return false
+	}
+	now := time.Now()
+	q.fair.ended(item, now, q.lane.Limit())
+	return q.uneven(now)
+}
+
+// Failed says that an item's call has failed. While it waits for a retry it has no slot, so
+// it no longer counts against its tenant.
+func (q *Queue) Failed(item Item) {
+	q.budget.mu.Lock()
+	defer q.budget.mu.Unlock()
+	if q.fair != nil {
+		q.fair.ended(item, time.Now(), q.lane.Limit())
+	}
 }
 
 // Settled ends the hold on an item of the given size.

@@ -152,6 +152,9 @@ func (l *Lane) Limit() int { return l.limit }
 // Running returns the number of calls under way.
 func (l *Lane) Running() int { return int(l.running.Load()) }
 
+// Sleeping returns the number of tasks that wait between two calls.
+func (l *Lane) Sleeping() int { return int(l.sleeping.Load()) }
+
 // Abandoned returns the number of abandoned calls that have not returned.
 func (l *Lane) Abandoned() int { return int(l.abandoned.Load()) }
 
@@ -167,7 +170,7 @@ func (l *Lane) Startable() int {
 	}
 }
 
-func (l *Lane) sleepersFull() bool { return int(l.sleeping.Load()) >= l.scheduler.cfg.MaxSleeping }
+func (l *Lane) sleepersFull() bool { return l.Sleeping() >= l.scheduler.cfg.MaxSleeping }
 
 // Signal says that the lane's source may have a task.
 func (l *Lane) Signal() {
