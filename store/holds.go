@@ -66,7 +66,7 @@ type HoldChange struct {
 	Action HoldAction
 	// Probe is the lease of the probe that asks for a [RenewHold] or [LiftHold]. The change
 	// is skipped unless that is the hold's latest probe, whether the lease is current or not.
-	// A LiftHold with the zero lease is an operator's, and is never skipped.
+	// A LiftHold with the zero lease is an operator's, and lifts the hold whatever its probe.
 	Probe Lease
 	// For is positive for a [RaiseHold], and otherwise zero.
 	For time.Duration
@@ -80,7 +80,7 @@ type HoldAction int
 // The actions. None brings a hold's time forward.
 const (
 	RaiseHold HoldAction = iota + 1 // it is made if need be, and lasts at least For from now
-	RenewHold                       // it lasts at least its latest For from now
+	RenewHold                       // it lasts at least the For of its latest RaiseHold from now
 	LiftHold                        // it is gone
 )
 

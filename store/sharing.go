@@ -38,9 +38,13 @@ type Share struct {
 	// turn is longest ago goes first. A tenant's own deliveries go by due time.
 	// Messages without a tenant form the tenant "".
 	//
+	// A tenant that has had no turn goes before its equals that have. A store may forget
+	// the last turn of a tenant with nothing waiting or running. It may also treat the
+	// turns of one claim as simultaneous.
+	//
 	// A claim must cost no more for tenants that are idle, held or waiting for a token.
-	// A store may sort a large backlog by tenant over several claims, which then report
-	// [ClaimResult.More], but a message inserted after that backlog must not wait for it.
+	// A store may sort a backlog of over 100 deliveries by tenant over several claims, which
+	// then report [ClaimResult.More]. A message inserted after that backlog must not wait for it.
 	Fair bool
 	// Consumer limits all of the consumer's deliveries together.
 	Consumer Limit
@@ -54,7 +58,8 @@ type Limit struct {
 	Concurrency int
 	// PerSecond is the rate at which a bucket gains tokens, and zero is no limit. A claim
 	// takes one whole token for each delivery. A bucket starts with Burst tokens or with
-	// [Limit.Capacity], and never holds more than the latter.
+	// [Limit.Capacity], and never holds more than the latter. Only time refills it, so a store
+	// may forget an idle tenant's bucket only once that is full.
 	PerSecond float64
 	// Burst is at least 1 with a rate, and otherwise zero.
 	Burst int
@@ -74,8 +79,8 @@ type Gate struct {
 	// Share is the one in force.
 	Share Share
 	// Next is the time until a token, the end of a hold, or a lease that runs out lets
-	// through something that this claim had to keep back. It is zero if nothing was kept
-	// back, or if [ClaimResult.More] names the consumer. Otherwise a store may report
-	// less, but not zero and not more. It may also report a time when nothing waits.
+	// through something that this claim had to keep back. A store may report less, but not
+	// zero and not more. If nothing was kept back, it may be zero or any positive time.
+	// It is always zero if [ClaimResult.More] names the consumer.
 	Next time.Duration
 }

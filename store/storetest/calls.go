@@ -83,7 +83,9 @@ func (p *probe) claim(lease time.Duration, wants ...store.Want) store.ClaimResul
 		taken[consumer]++
 		p.require(taken[consumer] <= wants[i].Limit, "Claim gave %q more than its Limit of %d", consumer, wants[i].Limit)
 	}
-	extra := without(res.More, each(wants, func(w store.Want) string { return w.Consumer }))
+	wanted := each(wants, func(w store.Want) string { return w.Consumer })
+	p.checkGates(res, wanted)
+	extra := without(res.More, wanted)
 	p.require(len(extra) == 0, "More has %q, repeated or not asked for", extra)
 	return res
 }
@@ -92,8 +94,13 @@ func (p *probe) claim(lease time.Duration, wants ...store.Want) store.ClaimResul
 // a claim on its own bookkeeping.
 func (p *probe) next(w store.Want) store.ClaimResult {
 	p.t.Helper()
+	return p.nextFor(long, w)
+}
+
+func (p *probe) nextFor(lease time.Duration, w store.Want) store.ClaimResult {
+	p.t.Helper()
 	for range 1000 {
-		if res := p.claim(long, w); len(res.Deliveries) > 0 || len(res.More) == 0 {
+		if res := p.claim(lease, w); len(res.Deliveries) > 0 || len(res.More) == 0 {
 			return res
 		}
 	}

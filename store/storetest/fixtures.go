@@ -66,7 +66,7 @@ func withNonce(m store.Message, nonce int64) store.Message {
 
 // rich is a message with every field set.
 func rich(id string) store.Message {
-	m := withNonce(keyed(id, "key of "+id), -1<<62-1)
+	m := withTenant(withNonce(keyed(id, "key of "+id), -1<<62-1), "tenant of "+id)
 	m.Payload, m.Encoding = []byte{0, 0xff, '\'', '\\', 0}, 200
 	return m
 }
@@ -133,12 +133,21 @@ func (p *probe) intact(got, want store.Message) {
 	same(p, what+" ID", got.ID, want.ID)
 	same(p, what+" Type", got.Type, want.Type)
 	same(p, what+" Key", got.Key, want.Key)
+	p.sameTenant(what+" Tenant", got, want)
 	same(p, what+" Encoding", got.Encoding, want.Encoding)
 	same(p, what+" Nonce", got.Nonce, want.Nonce)
 	p.sameTime(what+" PublishedAt", got.PublishedAt, want.PublishedAt)
 	p.require(bytes.Equal(got.Headers, want.Headers), "%s Headers are %.60q, want %.60q", what, got.Headers, want.Headers)
 	p.require(bytes.Equal(got.Payload, want.Payload), "%s Payload is %.60q (%d bytes), want %.60q (%d bytes)",
 		what, got.Payload, len(got.Payload), want.Payload, len(want.Payload))
+}
+
+// sameTenant asks nothing of a store without Sharing, which need not keep tenants.
+func (p *probe) sameTenant(what string, got, want store.Message) {
+	p.t.Helper()
+	if p.caps.Sharing != nil {
+		same(p, what, got.Tenant, want.Tenant)
+	}
 }
 
 func (p *probe) sameTime(what string, got, want time.Time) {

@@ -17,7 +17,7 @@ var generalRules = []rule{
 	{"Capabilities", "Capabilities gives the same answer every time.", func(p *probe) {
 		present := func(c store.Capabilities) []bool {
 			return []bool{c.Scheduler != nil, c.Leaser != nil, c.Wakeups != nil, c.Transactions != nil,
-				c.Keys != nil, c.Periodic != nil, c.Admin != nil, c.Fleet != nil}
+				c.Keys != nil, c.Periodic != nil, c.Admin != nil, c.Fleet != nil, c.Sharing != nil, c.Holds != nil}
 		}
 		p.subscribe(billing)
 		sameList(p, "the capabilities present", present(p.store.Capabilities()), present(p.caps)...)

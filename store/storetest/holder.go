@@ -7,7 +7,7 @@ import (
 )
 
 var holderRules = []rule{
-	{"Insert", "A Duplicate with another nonce has the Key, Payload and Encoding of its id's holder, finished or not.", func(p *probe) {
+	{"Insert", "A Duplicate with another nonce has the Key, Tenant, Payload and Encoding of its id's holder, finished or not.", func(p *probe) {
 		p.needHolders()
 		holders := each(oddMessages(), func(m store.Message) store.Message { return withNonce(m, 5) })
 		p.put(holders...)
@@ -83,6 +83,7 @@ func (p *probe) heldBy(placements []store.Placement, holders ...store.Message) {
 		got := placements[i].Holder
 		p.require(got != nil, "the Holder of %q is nil, though the store reports others", m.ID)
 		same(p, "the Key in the Holder of "+m.ID, got.Key, m.Key)
+		p.sameTenant("the Tenant in the Holder of "+m.ID, *got, m)
 		same(p, "the Encoding in the Holder of "+m.ID, got.Encoding, m.Encoding)
 		p.require(bytes.Equal(got.Payload, m.Payload), "the Payload in the Holder of %q is %.60q, want %.60q", m.ID, got.Payload, m.Payload)
 	}

@@ -88,6 +88,10 @@ func Run(t *testing.T, h Harness) {
 		{"Backlog", backlogRules},
 		{"Retention", retentionRules},
 		{"Holder", holderRules},
+		{"Sharing", sharingRules},
+		{"Limits", limitRules},
+		{"Holds", holdRules},
+		{"Probes", probeRules},
 		{"Cancellation", cancellationRules},
 		{"Model", modelRules},
 	} {

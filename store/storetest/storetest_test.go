@@ -71,7 +71,10 @@ func harness(alter func(*altered)) storetest.Harness {
 
 func TestOnlyTheRequiredMethods(t *testing.T) {
 	t.Parallel()
-	h := harness(func(s *altered) { s.caps = store.Capabilities{} })
+	h := harness(func(s *altered) {
+		s.caps = store.Capabilities{}
+		alterMessages(s, func(m *store.Message) { m.Tenant = "" }) // only Sharing asks for it
+	})
 	h.Begin = nil
 	storetest.Run(t, h)
 }
@@ -89,7 +92,7 @@ func runGroups(t *testing.T, pattern string, h storetest.Harness) {
 }
 
 // optionalGroups leaves out those that TestOnlyTheRequiredMethods runs in full.
-const optionalGroups = `/[^/]+/(Scheduler|Leaser|Wakeups|Transactions|CompleteInTx|Keys|LatestOnly|Periodic|Admin|DeadLetters|Fleet|Backlog|Retention|Holder|Cancellation)/`
+const optionalGroups = `/[^/]+/(Scheduler|Leaser|Wakeups|Transactions|CompleteInTx|Keys|LatestOnly|Periodic|Admin|DeadLetters|Fleet|Backlog|Retention|Holder|Sharing|Limits|Holds|Probes|Cancellation)/`
 
 // No case may lean on a capability that it does not ask for.
 func TestEachCapabilityAlone(t *testing.T) {
@@ -98,12 +101,17 @@ func TestEachCapabilityAlone(t *testing.T) {
 	}
 	t.Parallel()
 	for name, only := range map[string]func(store.Capabilities) store.Capabilities{
-		"Scheduler":     func(c store.Capabilities) store.Capabilities { return store.Capabilities{Scheduler: c.Scheduler} },
-		"Leaser":        func(c store.Capabilities) store.Capabilities { return store.Capabilities{Leaser: c.Leaser} },
-		"Keys":          func(c store.Capabilities) store.Capabilities { return store.Capabilities{Keys: c.Keys} },
-		"Periodic":      func(c store.Capabilities) store.Capabilities { return store.Capabilities{Periodic: c.Periodic} },
-		"Admin":         func(c store.Capabilities) store.Capabilities { return store.Capabilities{Admin: c.Admin} },
-		"Fleet":         func(c store.Capabilities) store.Capabilities { return store.Capabilities{Fleet: c.Fleet} },
+		"Scheduler": func(c store.Capabilities) store.Capabilities { return store.Capabilities{Scheduler: c.Scheduler} },
+		"Leaser":    func(c store.Capabilities) store.Capabilities { return store.Capabilities{Leaser: c.Leaser} },
+		"Keys":      func(c store.Capabilities) store.Capabilities { return store.Capabilities{Keys: c.Keys} },
+		"Periodic":  func(c store.Capabilities) store.Capabilities { return store.Capabilities{Periodic: c.Periodic} },
+		"Admin":     func(c store.Capabilities) store.Capabilities { return store.Capabilities{Admin: c.Admin} },
+		"Fleet":     func(c store.Capabilities) store.Capabilities { return store.Capabilities{Fleet: c.Fleet} },
+		"Sharing":   func(c store.Capabilities) store.Capabilities { return store.Capabilities{Sharing: c.Sharing} },
+		"Holds":     func(c store.Capabilities) store.Capabilities { return store.Capabilities{Holds: c.Holds} },
+		"HoldsWithSharing": func(c store.Capabilities) store.Capabilities {
+			return store.Capabilities{Holds: c.Holds, Sharing: c.Sharing}
+		},
 		"FleetWithKeys": func(c store.Capabilities) store.Capabilities { return store.Capabilities{Fleet: c.Fleet, Keys: c.Keys} },
 		"Transactions": func(c store.Capabilities) store.Capabilities {
 			return store.Capabilities{Transactions: alteredTransactions{c.Transactions, func(w store.TxWriter) store.TxWriter { return unscheduled{w} }}}
