@@ -46,14 +46,16 @@ func (f fixture) insert(msgs ...store.Message) {
 	f.check(err)
 }
 
-func (f fixture) claim(limit int) []store.Delivery {
+func (f fixture) claim(limit int) []store.Delivery { return f.claimResult(limit).Deliveries }
+
+func (f fixture) claimResult(limit int) store.ClaimResult {
 	*f.tokens++
 	res, err := f.Claim(f.tb.Context(), store.ClaimRequest{
 		Token: *f.tokens, Duration: lease,
 		Wants: []store.Want{{Consumer: consumer, Types: []string{typ}, Limit: limit, MaxBytes: 1 << 20}},
 	})
 	f.check(err)
-	return res.Deliveries
+	return res
 }
 
 func (f fixture) settle(d store.Delivery, action store.Action, delay time.Duration) {

@@ -21,7 +21,8 @@ type share struct {
 	// The rest is used only while the share is Fair. See [tenant].
 	tenants map[string]*tenant
 	ready   map[string]*turns.Queue[*tenant] // for each type, those that may be given one now
-	reviews queue[*tenant]                   // by when they have to be looked at again
+	touched []*tenant                        // those that have changed since their last review
+	reviews queue[*tenant]                   // by when time alone calls for another review
 	idle    queue[*tenant]                   // by when Purge may forget them
 	clock   int64                            // numbers the turns, and the tenants' arrivals
 }
@@ -160,6 +161,10 @@ func (c *consumer) catchUp(now time.Time) {
 	for e := sh.leases.firstBy(now); e != nil; e = sh.leases.firstBy(now) {
 		sh.stopRunning(e.value)
 	}
+	for _, t := range sh.touched {
+		c.review(t, now)
+	}
+	sh.touched = nil
 	for e := sh.reviews.firstBy(now); e != nil; e = sh.reviews.firstBy(now) {
 		c.review(e.value, now)
 	}

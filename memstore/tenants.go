@@ -20,8 +20,9 @@ type tenant struct {
 	due      queues[*delivery]
 	lastTurn int64
 
-	places []*turns.Place[*tenant] // in the share's ready queues
-	entry  *entry[*tenant]         // in the share's reviews, or among its idle tenants
+	touched bool                    // it is among the share's touched tenants
+	places  []*turns.Place[*tenant] // in the share's ready queues
+	entry   *entry[*tenant]         // in the share's reviews, or among its idle tenants
 }
 
 // touch returns the named tenant, which it adds if need be, and has it reviewed
@@ -34,9 +35,9 @@ func (sh *share) touch(name string) *tenant {
 		t = &tenant{name: name, due: queues[*delivery]{}, lastTurn: math.MinInt64 + sh.clock}
 		sh.tenants[name] = t
 	}
-	if t.entry == nil || !t.entry.at.IsZero() {
-		t.entry.remove()
-		t.entry = sh.reviews.push(t, time.Time{}, 0)
+	if !t.touched {
+		t.touched = true
+		sh.touched = append(sh.touched, t)
 	}
 	return t
 }
@@ -49,7 +50,7 @@ func (c *consumer) review(t *tenant, now time.Time) {
 		p.Remove()
 	}
 	t.entry.remove()
-	t.places, t.entry = nil, nil
+	t.touched, t.places, t.entry = false, nil, nil
 	if t.full(sh.Tenant) {
 		return // the end of a lease will touch it
 	}

@@ -18,7 +18,8 @@ type Sharing interface {
 	// changes nothing, and refills no bucket, so a repeat is harmless.
 	//
 	// While a consumer has a share, [Leaser.InsertLeased] declines its offers. Leases
-	// that were taken before it had one need not count against a limit.
+	// that were taken before it had one need not count against a limit. Nor need those
+	// that were taken before it was Fair count as their tenants'.
 	SetShares(ctx context.Context, shares map[string]Share) error
 
 	// Spend takes one token from the consumer's bucket and one from the tenant's, for a

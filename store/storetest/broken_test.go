@@ -30,7 +30,7 @@ var brokenStores = []brokenStore{
 			return res, errors.Join(err, err2)
 		}
 	}},
-	{"DoubleClaim", "Claim/Exclusive", func(s *altered) {
+	{"DoubleClaim", "Claim/Exclusive Limits/AtOnceOfConsumer Limits/AtOnceOfTenant Probes/OneAtATimeOfConsumer", func(s *altered) {
 		// It selects and then updates, with no lock in between.
 		s.claim = func(ctx context.Context, req store.ClaimRequest) (store.ClaimResult, error) {
 			res, err := s.Store.Claim(ctx, store.ClaimRequest{Token: req.Token, Wants: req.Wants})

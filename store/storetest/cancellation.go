@@ -41,6 +41,37 @@ var cancellationRules = []rule{
 		c.deliveredOnce()
 	}),
 
+	cutRule("SharedClaim", "Whatever it leased comes back when the lease lapses, and so does its place.", func(c *cut) {
+		c.setShare(store.Share{Fair: true, Tenant: store.Limit{Concurrency: len(c.messages()), PerSecond: 1e6, Burst: 100}})
+		c.put(c.messages()...)
+		c.do(with(c.subject.Claim, store.ClaimRequest{Token: c.tokens.Add(1), Duration: brief, Wants: []store.Want{want(billing)}}))
+		c.deliveredOnce()
+	}),
+
+	cutRule("SetShares", nilMeansDone, func(c *cut) {
+		sharing := need(c.probe, c.parts.Sharing)
+		c.subscribe(c.name, c.name)
+		ok := c.do(func(ctx context.Context) error { return sharing.SetShares(ctx, map[string]store.Share{c.name: fair}) })
+		c.require(!ok || len(c.next(want(c.name, c.name)).Gates) == 1, "it returned nil, and a claim has no gate")
+		c.setShares(map[string]store.Share{c.name: oneApart})
+	}),
+
+	cutRule("Spend", nilMeansDone, func(c *cut) {
+		c.setShare(store.Share{Fair: true, Tenant: store.Limit{PerSecond: hourly, Burst: 1}})
+		req := store.SpendRequest{Consumer: billing, Tenant: c.name}
+		ok := c.do(with(c.parts.Sharing.Spend, req))
+		wait := call(c.probe, c.caps.Sharing.Spend, req)
+		c.require(!ok || wait > 0, "it returned nil, and the only token was still there")
+	}),
+
+	cutRule("Change", nilMeansDone, func(c *cut) {
+		holds := need(c.probe, c.parts.Holds)
+		if c.do(func(ctx context.Context) error { return holds.Change(ctx, []store.HoldChange{raising(wholly, long)}) }) {
+			c.isHeld(wholly, true)
+		}
+		c.change(lifting(wholly, operator))
+	}),
+
 	cutRule("Renew", "The leases stay current.", func(c *cut) {
 		ds := c.leasedMessages()
 		c.do(with(c.subject.Renew, store.RenewRequest{Leases: leases(ds...), Duration: long}))

@@ -302,7 +302,8 @@ var probeRules = slices.Concat(
 		if scope.OfTenant {
 			p.setShare(store.Share{Fair: true, Tenant: l})
 		} else {
-			p.setShare(store.Share{Consumer: l})
+			isFair := len(p.gates()) > 0
+			p.setShare(store.Share{Fair: isFair, Consumer: l})
 		}
 		p.put(owned("a", 3)...)
 		d := p.takeOne(billing, "a1")

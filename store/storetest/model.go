@@ -11,6 +11,8 @@ import (
 type model struct {
 	subscriptions []store.Subscription
 	orders        map[string]store.Order
+	shares        map[string]store.Share
+	holds         map[store.Scope]*modelHold
 	messages      map[string]*modelMessage
 	deliveries    []*modelDelivery // in Seq order
 }
@@ -60,7 +62,7 @@ func (m *model) inLine(d *modelDelivery) bool {
 	return d.message.Key != "" && m.orders[d.consumer] == store.Ordered
 }
 
-// claimable returns what the want may get, by message id.
+// claimable returns what the want may get, by message id, if no limit or hold keeps it back.
 func (m *model) claimable(w store.Want) map[string]*modelDelivery {
 	due, taken := map[string]*modelDelivery{}, map[string]bool{}
 	for _, d := range m.deliveries {

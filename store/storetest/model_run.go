@@ -16,22 +16,23 @@ var modelRules = each([]int{1, 2, 3, 4}, func(seed int) rule {
 	return rule{
 		fmt.Sprint("Seed", seed),
 		"After any sequence of calls, a store answers as a plain model of the contract does.",
-		func(p *probe) { walkModel(p, seed) },
+		func(p *probe) { walkModel(p, seed, false) },
 	}
 })
 
 // walk makes random calls on a store and on the model, and compares the answers.
 type walk struct {
 	*probe
-	model  model
-	given  []store.Delivery // every lease so far, stale ones too
-	serial int
-	trace  []string
+	model   model
+	given   []store.Delivery // every lease so far, stale ones too
+	tenants []string         // nil in a walk without shares
+	serial  int
+	trace   []string
 }
 
-func walkModel(p *probe, seed int) {
+func walkModel(p *probe, seed int, sharing bool) {
 	const steps = 120
-	w := &walk{probe: p, model: model{messages: map[string]*modelMessage{}}}
+	w := &walk{probe: p, model: model{messages: map[string]*modelMessage{}, holds: map[store.Scope]*modelHold{}}}
 	defer func() {
 		if p.failed.Load() {
 			p.t.Logf("the calls so far:\n%s", strings.Join(w.trace, "\n"))
@@ -52,6 +53,13 @@ func walkModel(p *probe, seed int) {
 	if p.caps.Admin != nil {
 		moves = append(moves, w.repair)
 	}
+	if sharing {
+		w.startSharing()
+		moves = append(moves, w.claim, w.claim, w.reshare)
+		if p.caps.Holds != nil {
+			moves = append(moves, w.hold, w.hold)
+		}
+	}
 
 	// rapid.Check takes its seed and its number of runs from flags, which belong to
 	// the caller's tests. An example is the same every time.
@@ -60,6 +68,9 @@ func walkModel(p *probe, seed int) {
 			w.add(sub(billing, shipped))
 		}
 		pick(s, moves...)(s)
+	}
+	if sharing {
+		w.stopSharing()
 	}
 	for _, consumer := range []string{billing, email} {
 		w.logf("drain %s", consumer)
@@ -111,6 +122,9 @@ func (w *walk) message(s *step, reuse bool) store.Message {
 		id = pick(s, reusedIDs...)
 	}
 	m := withKey(typed(id, pick(s, placed, shipped)), pick(s, "", "", "j", "k", fmt.Sprint("key", w.serial%7)))
+	if w.tenants != nil {
+		m.Tenant = pick(s, w.tenants...)
+	}
 	return withNonce(m, int64(w.serial))
 }
 
@@ -137,14 +151,16 @@ func (w *walk) insert(s *step) {
 	sameList(w.probe, "the statuses", statuses(res.Placements), expected...)
 	leasable := map[string]*modelDelivery{}
 	for _, d := range w.model.deliveries[before:] {
-		if d.consumer == offer.Consumer && !w.model.inLine(d) && slices.Contains(ids(msgs[:len(offer.Messages)]), d.message.ID) {
+		if d.consumer == offer.Consumer && !w.model.declines(d.consumer) && !w.model.inLine(d) && slices.Contains(ids(msgs[:len(offer.Messages)]), d.message.ID) {
 			leasable[d.message.ID] = d
 		}
 	}
 	w.record(held, leasable, long, true)
 }
 
-func describe(m store.Message) string { return m.ID + " " + m.Type + " key=" + m.Key }
+func describe(m store.Message) string {
+	return m.ID + " " + m.Type + " key=" + m.Key + " tenant=" + m.Tenant
+}
 
 func (w *walk) claim(s *step) {
 	wanted := want(pick(s, billing, email), pick(s, nil, nil, []string{placed}, []string{shipped})...)
@@ -161,15 +177,22 @@ func (w *walk) record(ds []store.Delivery, allowed map[string]*modelDelivery, le
 	for _, got := range ds {
 		d := allowed[got.Message.ID]
 		w.require(d != nil, "%q was leased, and should not have been", got.Message.ID)
+		w.require(!w.model.keptBack(d), "%q was leased, though a limit or a hold keeps it back", got.Message.ID)
 		if d.state == store.Processing {
 			d.counts.Lapses++
 		}
 		w.intact(got.Message, d.message.Message)
 		same(w.probe, "the Counts of "+got.Message.ID, got.Counts, d.counts)
-		d.state, d.lease, d.lapsed = store.Processing, got.Lease, lease == brief
+		d.state, d.lease, d.lapsed = store.Processing, got.Lease, false
+		same(w.probe, "ProbesConsumer and ProbesTenant of "+got.Message.ID, [2]bool{got.ProbesConsumer, got.ProbesTenant}, w.model.noteProbe(d))
 	}
 	if all {
-		sameSet(w.probe, "what was leased", deliveredIDs(ds), slices.Collect(maps.Keys(allowed))...)
+		left := without(slices.Sorted(maps.Keys(allowed)), deliveredIDs(ds))
+		left = slices.DeleteFunc(left, func(id string) bool { return w.model.keptBack(allowed[id]) })
+		w.require(len(left) == 0, "%s should have been leased too", show(left))
+	}
+	for _, got := range ds {
+		allowed[got.Message.ID].lapsed = lease == brief
 	}
 	w.given = append(w.given, ds...)
 	if lease == brief && len(ds) > 0 {

@@ -11,6 +11,7 @@
 package storetest
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/msgflux-go/msgflux/store"
@@ -93,7 +94,7 @@ func Run(t *testing.T, h Harness) {
 		{"Holds", holdRules},
 		{"Probes", probeRules},
 		{"Cancellation", cancellationRules},
-		{"Model", modelRules},
+		{"Model", slices.Concat(modelRules, sharingWalks)},
 	} {
 		t.Run(group.name, func(t *testing.T) {
 			for _, r := range group.rules {

@@ -152,7 +152,7 @@ func TestBrokenStoresFail(t *testing.T) {
 		t.Skip("-short leaves out the tests that start a process for each case")
 	}
 	t.Parallel()
-	for _, b := range slices.Concat(brokenStores, brokenFleets, brokenWhenCut) {
+	for _, b := range slices.Concat(brokenStores, brokenFleets, brokenShares, brokenHolds, brokenWhenCut) {
 		t.Run(b.name, func(t *testing.T) {
 			if os.Getenv(brokenVariable) == b.name {
 				storetest.Run(t, harness(b.alter))
