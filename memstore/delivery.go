@@ -17,13 +17,12 @@ type delivery struct {
 	consumer *consumer
 	order    store.Order // the consumer's when this was made or lined up; Unordered without a key
 
-	state   store.State // stays Processing after a lapse, as the lease is still current
-	token   int64       // means nothing unless Processing
-	due     time.Time
-	counts  store.Counts
-	errors  []store.Failure
-	entry   *entry[*delivery] // in the due queue, or among the blocked of its line
-	running *entry[*delivery] // among the leases of its consumer's share
+	state  store.State // stays Processing after a lapse, as the lease is still current
+	token  int64       // means nothing unless Processing
+	due    time.Time
+	counts store.Counts
+	errors []store.Failure
+	entry  *entry[*delivery] // in the due queue, or among the blocked of its line
 }
 
 // admit starts a new delivery on its way.

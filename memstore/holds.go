@@ -20,7 +20,12 @@ type hold struct {
 }
 
 // ownHold returns the hold on the whole of c, or nil.
-func (c *consumer) ownHold() *hold { return c.holds[store.Scope{Consumer: c.name}] }
+func (c *consumer) ownHold() *hold {
+	if len(c.holds) == 0 { // the usual case, and asked several times for each delivery
+		return nil
+	}
+	return c.holds[store.Scope{Consumer: c.name}]
+}
 
 // tenantHold returns the hold on one of c's tenants, or nil.
 func (c *consumer) tenantHold(tenant string) *hold {

@@ -21,8 +21,10 @@ func (s *Store) Purge(ctx context.Context, req store.PurgeRequest) (store.PurgeR
 	maps.DeleteFunc(s.announcements, func(_ string, a announcement) bool { return !a.current(now) })
 	maps.DeleteFunc(s.declarations, func(_ string, d declaration) bool { return !d.current(now) })
 	for _, c := range s.consumers {
-		c.liftForgotten(now)
-		c.forgetIdleTenants(now)
+		if c.gated() {
+			c.liftForgotten(now)
+			c.forgetIdleTenants(now)
+		}
 	}
 
 	var kept []*message

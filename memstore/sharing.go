@@ -15,8 +15,9 @@ type sharing struct{ *Store }
 // share is a consumer's [store.Share], with what it takes to keep to it.
 type share struct {
 	store.Share
-	usage                   // of the whole consumer
-	leases queue[*delivery] // the running deliveries, by when their leases run out
+	usage                                   // of the whole consumer
+	leases  queue[*delivery]                // the running deliveries, by when their leases run out
+	leaseOf map[*delivery]*entry[*delivery] // the entry of each in leases
 
 	// The rest is used only while the share is Fair. See [tenant].
 	tenants map[string]*tenant
@@ -70,7 +71,12 @@ func (c *consumer) setShare(to store.Share) {
 		e.value.dequeue()
 	}
 
-	next := &share{Share: to, tenants: map[string]*tenant{}, ready: map[string]*turns.Queue[*tenant]{}}
+	next := &share{
+		Share:   to,
+		leaseOf: map[*delivery]*entry[*delivery]{},
+		tenants: map[string]*tenant{},
+		ready:   map[string]*turns.Queue[*tenant]{},
+	}
 	if c.share != nil {
 		next.inherit(c.share)
 	}
@@ -134,15 +140,15 @@ func (sh *share) takeTurn(tenant string, now time.Time) {
 
 // startRunning counts d against the limits on concurrency, until its lease runs out.
 func (sh *share) startRunning(d *delivery) {
-	d.running = sh.leases.push(d, d.due, d.message.seq)
+	sh.leaseOf[d] = sh.leases.push(d, d.due, d.message.seq)
 	sh.count(d, +1)
 }
 
 // stopRunning gives d's place back, if it has one.
 func (sh *share) stopRunning(d *delivery) {
-	if d.running != nil {
-		d.running.remove()
-		d.running = nil
+	if e := sh.leaseOf[d]; e != nil {
+		e.remove()
+		delete(sh.leaseOf, d)
 		sh.count(d, -1)
 	}
 }
