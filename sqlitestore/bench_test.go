@@ -148,3 +148,74 @@ func BenchmarkAdmin(b *testing.B) {
 }
 
 func count[T any](all []T, err error) (int, error) { return len(all), err }
+
+// BenchmarkDrain claims and completes a backlog, 64 at a time.
+func BenchmarkDrain(b *testing.B) {
+	const size = 64
+	for _, tc := range []struct {
+		name, sharer string
+		share        store.Share
+		tenants      int
+	}{
+		{"plain", consumer, store.Share{}, 0},
+		{"plain beside a fair consumer", "another", fair, 0},
+		{"limited", consumer, store.Share{Consumer: ampleLimit}, 0},
+		{"fair with 10 tenants", consumer, fair, 10},
+		{"fair with 10000 tenants", consumer, fair, 10_000},
+	} {
+		b.Run(tc.name, func(b *testing.B) {
+			st, tenant := newStore(b), only("")
+			if tc.tenants > 0 {
+				tenant = func(i int) string { return numbered(i % tc.tenants) }
+			}
+			setShare(b, st, tc.sharer, tc.share)
+			publishFor(b, st, b.N*size, tenant)
+			b.ResetTimer()
+			for range b.N {
+				settle(b, st, store.Complete, 1, claim(b, st, size))
+			}
+			reportRate(b, size)
+		})
+	}
+}
+
+// BenchmarkNewTenant times one message from its insert to its completion, beside a
+// tenant that has a million waiting and one running.
+func BenchmarkNewTenant(b *testing.B) {
+	for _, backlog := range []int{10_000, 1_000_000} {
+		b.Run(fmt.Sprint("backlog=", backlog), func(b *testing.B) {
+			st := newStore(b)
+			setShare(b, st, consumer, fair)
+			for range backlog / 10_000 {
+				publishFor(b, st, 10_000, only("large"))
+			}
+			claim(b, st, 1)
+			for b.Loop() {
+				publishFor(b, st, 1, only("small"))
+				got := claim(b, st, 1)
+				if settle(b, st, store.Complete, 1, got); got[0].Message.Tenant != "small" {
+					b.Fatal("the new message was not in the next claim")
+				}
+			}
+		})
+	}
+}
+
+// BenchmarkUnservedTenants times the same beside tenants that cannot be served: so many
+// of each kind that addTenantBallast makes.
+func BenchmarkUnservedTenants(b *testing.B) {
+	for _, tenants := range []int{100, 100_000} {
+		b.Run(fmt.Sprint("tenants=", tenants), func(b *testing.B) {
+			st := newStore(b)
+			prepareTenantBallast(b, st)
+			addTenantBallast(b, st, 0, tenants)
+			for b.Loop() {
+				req := batch(1, noKey)
+				req.Messages[0].Type = hooks
+				_, err := st.Insert(b.Context(), req)
+				check(b, err)
+				settle(b, st, store.Complete, 1, ask(b, st, hooks, 10, hooks).Deliveries)
+			}
+		})
+	}
+}

@@ -20,19 +20,17 @@ const (
 		OR EXISTS (SELECT 1 FROM msgflux_holds WHERE consumer = c.id AND epoch = 0 AND tenant = ''))`
 
 	selectClaimant = `
-		SELECT c.id, c.ordering <> 0,
-			EXISTS (SELECT 1 FROM msgflux_lineups l CROSS JOIN msgflux_routes r ON r.id = l.route WHERE r.consumer = c.id),
-			NOT c.paused AND ` + isGated + `
+		SELECT c.id, c.ordering <> 0, EXISTS (SELECT 1` + lineUpsOf + `c.id), NOT c.paused AND ` + isGated + `
 		FROM msgflux_consumers c WHERE c.name = ?`
 
-	// There is no LIMIT: the index gives the order, and the reader stops.
+	// There is no LIMIT: the index gives the order, and the reader stops. With a join in
+	// place of the subqueries, stale statistics make SQLite sort the whole backlog.
 	selectDue = `
-		SELECT d.due, d.seq, d.state, c.id
-		FROM msgflux_consumers c
-		CROSS JOIN msgflux_routes r ON r.consumer = c.id AND r.type = ?2
-		CROSS JOIN msgflux_deliveries d INDEXED BY msgflux_deliveries_due ON d.route = r.id AND d.due <= ?3
-		WHERE c.name = ?1 AND NOT c.paused
-		ORDER BY d.due, d.seq`
+		SELECT due, seq, state, consumer FROM msgflux_deliveries INDEXED BY msgflux_deliveries_due
+		WHERE due <= ?3 AND route = (
+			SELECT id FROM msgflux_routes
+			WHERE type = ?2 AND consumer = (SELECT id FROM msgflux_consumers WHERE name = ?1 AND NOT paused))
+		ORDER BY due, seq`
 
 	claimedRun = ` WHERE d.seq BETWEEN ?1 AND ?2 AND d.consumer = ?3`
 	newLapses  = `d.lapses + (d.state = ` + leased + `)`

@@ -24,10 +24,10 @@ const (
 		INSERT OR REPLACE INTO msgflux_lineups (route, due, seq)
 		SELECT id, ?2, 0 FROM msgflux_routes WHERE consumer = ?1`
 
-	selectLineUps = `
-		SELECT l.route, l.due, l.seq
-		FROM msgflux_lineups l CROSS JOIN msgflux_routes r ON r.id = l.route
-		WHERE r.consumer = ?1`
+	// lineUpsOf is followed by a consumer.
+	lineUpsOf = ` FROM msgflux_lineups l WHERE (SELECT consumer FROM msgflux_routes WHERE id = l.route) = `
+
+	selectLineUps = `SELECT route, due, seq` + lineUpsOf + `?1`
 
 	// These two go on from a place in the index. With one comparison of (due, seq),
 	// SQLite might read again all the deliveries that share that due time.

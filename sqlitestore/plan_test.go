@@ -73,7 +73,8 @@ func TestNoStatementPaysForWhatIsNotItsWork(t *testing.T) {
 	for query, base := range baseline {
 		for _, m := range all {
 			allowed := float64(base)
-			if strings.Contains(query, "overdue.total") { // counting a backlog is the work of Consumers
+			// Counting a backlog, and the tenants that are held, is the work of Consumers.
+			if strings.Contains(query, "overdue.total") || strings.Contains(query, "count(*) FROM msgflux_holds") {
 				allowed *= max(1, float64(m.rows)/float64(small))
 			}
 			// A range of rowids cannot be pinned, and the backfill runs once in a file's life.

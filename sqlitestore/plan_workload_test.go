@@ -18,7 +18,7 @@ const (
 	year         = 365 * 24 * time.Hour
 )
 
-func execute(t *testing.T, st *sqlitestore.Store, script string) {
+func execute(t testing.TB, st *sqlitestore.Store, script string) {
 	t.Helper()
 	_, err := st.DB().Exec(script)
 	check(t, err)
@@ -36,6 +36,7 @@ func prepareBallast(t *testing.T, st *sqlitestore.Store) {
 	must(t, st.Capabilities().Fleet.Declare, store.DeclareRequest{Process: "keeper", Duration: year, Asks: map[string]store.Terms{
 		consumer: {Order: store.Ordered}, "archive": {Retention: 100 * year},
 	}})
+	prepareTenantBallast(t, st)
 }
 
 // addBallast brings each kind of row from one number up to another.
@@ -83,6 +84,7 @@ func addBallast(t *testing.T, st *sqlitestore.Store, from, to int) {
 			execute(t, st, fill.Replace(insert)+fmt.Sprintf(` FROM generate_series(%d, %d)`, from+1, to))
 		}
 	}
+	addTenantBallast(t, st, from, to)
 }
 
 func must[Request, Result any](t *testing.T, call func(context.Context, Request) (Result, error), req Request) Result {
@@ -108,18 +110,25 @@ func runWorkload(t *testing.T, st *sqlitestore.Store, payload int) {
 	w.schedule()
 	w.transact()
 	w.lineUp()
+	w.share()
+	w.hold()
+	w.changeShares()
 	w.report()
 	execute(t, st, `UPDATE msgflux_backfill SET seq = 10`)
-	if removed := purgeAll(t, st, 0); removed != 17 {
-		t.Fatalf("purged %d messages, want all 17 of the workload", removed)
+	if removed := purgeAll(t, st, 0); removed != 28 {
+		t.Fatalf("purged %d messages, want all 28 of the workload", removed)
 	}
 }
 
-// message has the part of its id before a colon as its key.
+// message has the part of its id before a colon as its key, and the part before a slash
+// as its tenant.
 func (w workload) message(messageType, id string) store.Message {
 	m := store.Message{ID: id, Type: messageType, Payload: w.payload}
 	if key, _, ok := strings.Cut(id, ":"); ok {
 		m.Key = key
+	}
+	if tenant, _, ok := strings.Cut(id, "/"); ok {
+		m.Tenant = tenant
 	}
 	return m
 }

@@ -18,8 +18,16 @@ var createQueueTriggers string
 const (
 	dropQueueTriggers = `
 		DROP TRIGGER IF EXISTS msgflux_queues_add;
-		DROP TRIGGER IF EXISTS msgflux_queues_move;
+		DROP TRIGGER IF EXISTS msgflux_queues_leave;
+		DROP TRIGGER IF EXISTS msgflux_queues_enter;
 		DROP TRIGGER IF EXISTS msgflux_queues_remove`
+
+	hasQueueTriggers = `
+		SELECT count(*) FROM sqlite_schema
+		WHERE name IN ('msgflux_queues_add', 'msgflux_queues_leave', 'msgflux_queues_enter', 'msgflux_queues_remove')
+		HAVING count(*) = 4`
+
+	selectSharers = `SELECT consumer FROM msgflux_shares`
 
 	shareColumns = `epoch, fair, concurrency, per_second, burst, tenant_concurrency, tenant_per_second, tenant_burst,
 		tokens, tokens_at, turns`
@@ -96,18 +104,21 @@ func (c sharing) SetShares(ctx context.Context, shares map[string]store.Share) e
 		for name, asked := range shares {
 			differs = differs || loadShare(s, consumerIDs{}.of(s, name)).Share != asked
 		}
-		if !differs {
+		if differs = differs || lacksTriggers(s); !differs {
 			s.syncWAL()
 		}
 	})
 	if err == nil && differs {
 		err = c.db.write(ctx, synced, func(s *session) {
+			if lacksTriggers(s) {
+				rebuildQueues(s)
+			}
 			for name, asked := range shares {
 				if sh := loadShare(s, addConsumer(s, name)); sh.Share != asked {
 					sh.replace(s, asked)
 				}
 			}
-			if s.exists(`SELECT 1 FROM msgflux_shares`) {
+			if s.exists(selectSharers) {
 				s.script(createQueueTriggers)
 			} else {
 				s.script(dropQueueTriggers)
@@ -115,6 +126,23 @@ func (c sharing) SetShares(ctx context.Context, shares map[string]store.Share) e
 		})
 	}
 	return named("set shares", err)
+}
+
+// lacksTriggers reports whether something, such as a tool that compares the file with
+// the migrations, has dropped a trigger that is needed.
+func lacksTriggers(s *session) bool {
+	return s.exists(selectSharers) && !s.exists(hasQueueTriggers)
+}
+
+// rebuildQueues gives every share a new epoch, since msgflux_queues may have missed changes.
+func rebuildQueues(s *session) {
+	for _, consumer := range collect(s.rows(selectSharers), scanInteger) {
+		sh := loadShare(s, consumer)
+		sh.endEpoch(s)
+		sh.epoch = 0 // its leases may have ended, so none is carried over
+		sh.startEpoch(s)
+		sh.save(s)
+	}
 }
 
 func (sh share) replace(s *session, asked store.Share) {
