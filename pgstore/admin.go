@@ -42,8 +42,11 @@ const consumersSQL = `
 		coalesce(sum(n) FILTER (WHERE state = {failed}), 0)::bigint,
 		coalesce(sum(n) FILTER (WHERE state IN ({dead_holding}, {dead})), 0)::bigint,
 		coalesce(extract(epoch FROM {now} - min(oldest) FILTER (WHERE is_due AND (state <= {leased} OR state = {arrived}))) * 1000000, 0)::bigint,
-		served.types, served.processes
+		served.types, served.processes, c.share::text,
+		(SELECT count(*) FROM {schema}.holds h WHERE h.consumer = c.id AND h.of_tenant),
+		whole.since, coalesce(whole.until, 0), coalesce(whole.error, '')
 	FROM {schema}.consumers c
+	LEFT JOIN {schema}.holds whole ON whole.consumer = c.id AND NOT whole.of_tenant
 	LEFT JOIN by_state d ON d.consumer = c.id,
 	LATERAL (
 		SELECT array_agg(s.type ORDER BY s.type) AS types, array_agg((
@@ -52,17 +55,26 @@ const consumersSQL = `
 		FROM {schema}.subscriptions s WHERE s.consumer = c.id
 	) served
 	WHERE served.types IS NOT NULL OR d.consumer IS NOT NULL
-	GROUP BY c.id, served.types, served.processes ORDER BY c.name`
+	GROUP BY c.id, served.types, served.processes, whole.since, whole.until, whole.error ORDER BY c.name`
 
 func (s admin) Consumers(ctx context.Context) (list []store.ConsumerStatus, err error) {
 	var c store.ConsumerStatus
 	var order, oldest int64
 	var types []string
 	var processes []int64
+	var heldSince *int64
+	var heldUntil int64
+	var cause string
 	t := s.begin(scanning)
-	dest := []any{&c.Name, &order, &c.Paused, &c.Pending, &c.Blocked, &c.Processing, &c.Failed, &c.Dead, &oldest, &types, &processes}
+	dest := []any{
+		&c.Name, &order, &c.Paused, &c.Pending, &c.Blocked, &c.Processing, &c.Failed, &c.Dead, &oldest, &types, &processes,
+		(*storedShare)(&c.Share), &c.HeldTenants, &heldSince, &heldUntil, &cause,
+	}
 	each(t.add(consumersSQL, nil), dest, func() {
 		c.Order, c.OldestDue, c.Types = store.Order(order), time.Duration(oldest)*time.Microsecond, nil
+		if c.Hold = nil; heldSince != nil {
+			c.Hold = &store.Hold{Scope: store.Scope{Consumer: c.Name}, Since: time.UnixMicro(*heldSince), Until: time.UnixMicro(heldUntil), Error: cause}
+		}
 		for i, name := range types {
 			c.Types = append(c.Types, store.TypeStatus{Name: name, Processes: int(processes[i])})
 		}
@@ -74,7 +86,7 @@ func (s admin) Consumers(ctx context.Context) (list []store.ConsumerStatus, err 
 
 // findSQL repeats a message's payload only on the first of its rows.
 const findSQL = `
-	SELECT coalesce(m.seq, 0), m.id, m.type, coalesce(m.key, ''), m.encoding, m.published, m.nonce, m.cancelled, o.n,
+	SELECT coalesce(m.seq, 0), m.id, m.type, coalesce(m.key, ''), coalesce(m.tenant, ''), m.encoding, m.published, m.nonce, m.cancelled, o.n,
 		CASE o.n WHEN 1 THEN m.headers END, CASE o.n WHEN 1 THEN m.payload END,
 		coalesce(o.consumer, ''), o.state, o.attempts, (extract(epoch FROM o.due) * 1000000)::bigint, o.errors, o.errors_at
 	FROM (
@@ -99,8 +111,8 @@ func (s admin) Find(ctx context.Context, req store.FindRequest) (list []store.Me
 	var errs []string
 	var errsAt []int64
 	dest := []any{
-		&m.Seq, &m.Message.ID, &m.Message.Type, &m.Message.Key, &encoding, &published, &m.Message.Nonce, &m.Cancelled, &n,
-		&m.Message.Headers, &m.Message.Payload, &d.Consumer, &state, &d.Attempts, &due, &errs, &errsAt,
+		&m.Seq, &m.Message.ID, &m.Message.Type, &m.Message.Key, &m.Message.Tenant, &encoding, &published, &m.Message.Nonce,
+		&m.Cancelled, &n, &m.Message.Headers, &m.Message.Payload, &d.Consumer, &state, &d.Attempts, &due, &errs, &errsAt,
 	}
 	each(t.add(findSQL, params{"id": req.ID, "key": req.Key, "limit": req.Limit}), dest, func() {
 		if n == 1 {
@@ -195,8 +207,11 @@ const runsLeftSQL = `SELECT EXISTS (SELECT FROM {schema}.deliveries WHERE consum
 func (s admin) Unsubscribe(ctx context.Context, req store.UnsubscribeRequest) (res store.UnsubscribeResult, err error) {
 	p := params{"consumer": hash(req.Consumer), "type": req.Type}
 	if err := s.changeRoutes(ctx, "unsubscribe", func(t *transaction) {
+		t.lockGate(req.Consumer)
 		into(t.add(endSubscriptionsSQL, p), &res.Ended)
 		t.add(unpauseSQL, p)
+		t.add(endHoldsSQL, p)
+		t.placeTenants(p)
 	}); err != nil {
 		return res, err
 	}
@@ -204,6 +219,7 @@ func (s admin) Unsubscribe(ctx context.Context, req store.UnsubscribeRequest) (r
 	t.lockKeys(req.Consumer)
 	into(t.add(discardRunsSQL, p), &res.Discarded)
 	t.add(forgetKeysSQL, p)
+	t.add(forgetTypeSQL, p)
 	into(t.add(runsLeftSQL, p), &res.More)
 	err = t.commit(ctx, s.pool, "unsubscribe")
 	return res, err

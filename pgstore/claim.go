@@ -22,8 +22,11 @@ import (
 // A transaction that was open while the consumer got its order can commit messages that
 // have keys and are in no line. missed looks for those, and then nothing is leased.
 //
-// There is a row for each leased run, or one row with an empty mask if there is
-// none. Every row also has missed, and the due time of the earliest head, for the cursor.
+// With @gated, admitSQL has set the limit, and perhaps a probe to start from. Without
+// it, nothing is leased for a consumer that turns out to have a gate.
+//
+// There is a row for each leased run, or one row with an empty mask if there is none.
+// Every row also has missed, unexpected_gate, and the due time of the earliest head, for the cursor.
 const claimSQL = `
 	WITH RECURSIVE start AS MATERIALIZED (
 		SELECT least(@from_due::timestamptz, min(due)) AS due FROM {schema}.rewinds
@@ -31,21 +34,28 @@ const claimSQL = `
 	), heads AS MATERIALIZED (
 		SELECT wanted.type, head.due FROM unnest(@types::text[]) wanted(type), LATERAL (
 			SELECT due FROM {schema}.deliveries d
-			WHERE d.consumer = @consumer::bigint AND d.type = wanted.type AND d.state + 0 <= {leased}
+			WHERE d.consumer = @consumer::bigint AND d.type = wanted.type AND {unsorted}
 				AND d.due BETWEEN (SELECT due FROM start) AND {now}
 			ORDER BY d.due LIMIT 1
 		) head
+	), rules AS MATERIALIZED (
+		SELECT paused OR lining_from IS NOT NULL AS stopped, NOT @gated::boolean AND (share IS NOT NULL OR has_queues OR EXISTS (
+			SELECT FROM {schema}.holds WHERE consumer = @consumer::bigint AND NOT of_tenant AND tenant = ''
+		)) AS unexpected_gate
+		FROM {schema}.consumers WHERE id = @consumer::bigint
 	), walk AS (
-		SELECT (SELECT min(due) FROM heads) AS due, 0::bigint AS seq, 0::bigint AS id, NULL::{schema}.deliveries AS run,
-			0::bigint AS places, 0::bigint AS total, 0::bigint AS bytes
-		WHERE NOT EXISTS (SELECT FROM {schema}.consumers WHERE id = @consumer::bigint AND (paused OR lining_from IS NOT NULL))
+		SELECT coalesce(probe_due, (SELECT min(due) FROM heads)) AS due, coalesce(probe_seq, 0) AS seq, coalesce(probe_id - 1, 0) AS id,
+			NULL::{schema}.deliveries AS run, 0::bigint AS places, 0::bigint AS total, 0::bigint AS bytes, coalesce(room, @limit::bigint) AS room
+		FROM json_to_record(CASE WHEN @gated::boolean THEN current_setting('msgflux.gate') ELSE '{}' END::json)
+			gate(room bigint, probe_due timestamptz, probe_seq bigint, probe_id bigint)
+		WHERE NOT EXISTS (SELECT FROM rules WHERE stopped OR unexpected_gate)
 		UNION ALL
-		SELECT (d).due, (d).seq, (d).id, d, n.places, w.total + n.places, w.bytes + n.places * (d).size
+		SELECT (d).due, (d).seq, (d).id, d, n.places, w.total + n.places, w.bytes + n.places * (d).size, w.room
 		FROM walk w,
 			LATERAL (
 				SELECT d FROM heads, LATERAL (
 					SELECT d FROM {schema}.deliveries d
-					WHERE d.consumer = @consumer::bigint AND d.type = heads.type AND d.state + 0 <= {leased}
+					WHERE d.consumer = @consumer::bigint AND d.type = heads.type AND {unsorted}
 						AND (d.due, d.seq, d.id) > (w.due, w.seq, w.id) AND d.due <= {now}
 						AND (@with_keys::boolean OR d.key IS NULL)
 					ORDER BY d.due, d.seq, d.id LIMIT 1
@@ -54,10 +64,10 @@ const claimSQL = `
 				ORDER BY (d).due, (d).seq, (d).id LIMIT 1
 			) next,
 			LATERAL (
-				SELECT least(bit_count((d).mask::bit(64)), @limit::bigint - w.total,
+				SELECT least(bit_count((d).mask::bit(64)), w.room - w.total,
 					(@max_bytes::bigint - w.bytes - 1) / greatest((d).size, 1) + 1) AS places
 			) n
-		WHERE w.total < @limit::bigint AND w.bytes < @max_bytes::bigint
+		WHERE w.total < w.room AND w.bytes < @max_bytes::bigint
 	), missed AS MATERIALIZED (
 		SELECT EXISTS (
 			SELECT FROM walk, LATERAL (
@@ -77,17 +87,18 @@ const claimSQL = `
 		FROM walk WHERE places > 0 AND NOT (SELECT missed FROM missed)
 	), whole AS (
 		UPDATE {schema}.deliveries d
-		SET state = {leased}, token = @token::bigint, due = {now} + @duration::bigint * {us}, lapses = p.new_lapses
+		SET state = {leased}, token = @token::bigint, due = {now} + @duration::bigint * {us}, lapses = p.new_lapses,
+			permit = nullif(@gated::boolean, false), sorted = NULL
 		FROM picked p WHERE p.taken = p.mask AND d.seq BETWEEN p.seq AND p.seq AND d.id BETWEEN p.id AND p.id
 	), remainder AS (
 		UPDATE {schema}.deliveries d SET mask = p.mask & ~p.taken
 		FROM picked p WHERE p.taken <> p.mask AND d.seq BETWEEN p.seq AND p.seq AND d.id BETWEEN p.id AND p.id
 	), part AS (
-		INSERT INTO {schema}.deliveries (seq, mask, consumer, token, due, since, size, lapses, state, type)
-		SELECT seq, taken, consumer, @token::bigint, {now} + @duration::bigint * {us}, since, size, new_lapses, {leased}, type
+		INSERT INTO {schema}.deliveries (seq, mask, consumer, token, due, since, size, lapses, state, type, permit)
+		SELECT seq, taken, consumer, @token::bigint, {now} + @duration::bigint * {us}, since, size, new_lapses, {leased}, type, nullif(@gated::boolean, false)
 		FROM picked WHERE taken <> mask
 	)
-	SELECT (extract(epoch FROM first.due) * 1000000)::bigint, (SELECT missed FROM missed),
+	SELECT (extract(epoch FROM first.due) * 1000000)::bigint, (SELECT missed FROM missed), EXISTS (SELECT FROM rules WHERE unexpected_gate),
 		coalesce(seq, 0), coalesce(taken, 0), coalesce(new_lapses, 0), coalesce(type, ''), coalesce(id, 0) < 0 AS out_of_turn,
 		coalesce((extract(epoch FROM picked.due) * 1000000)::bigint, 0), coalesce(total, 0), coalesce(bytes, 0)
 	FROM (SELECT min(due) AS due FROM heads) first LEFT JOIN picked ON true`
@@ -96,7 +107,7 @@ const behindClaimsSQL = `
 	SELECT (
 		SELECT min(head.due) FROM unnest(@types::text[]) wanted(type), LATERAL (
 			SELECT due FROM {schema}.deliveries d
-			WHERE d.consumer = @consumer::bigint AND d.type = wanted.type AND d.state + 0 <= {leased} AND d.due < @from_due::timestamptz
+			WHERE d.consumer = @consumer::bigint AND d.type = wanted.type AND {unsorted} AND d.due < @from_due::timestamptz
 			ORDER BY d.due LIMIT 1
 		) head
 	) IS NOT NULL OR (
@@ -109,7 +120,9 @@ const behindClaimsSQL = `
 // claimant is what a store remembers between the claims for one consumer and set of types.
 type claimant struct {
 	cursor   cursor
-	hasLines atomic.Bool // the consumer has been seen to have lines of keys
+	hasLines atomic.Bool  // the consumer has been seen to have lines of keys
+	method   atomic.Int32 // the one that the latest claim found to be right
+	sorting  atomic.Bool  // a goroutine is sorting its backlog
 }
 
 // claim is one consumer's part of a call.
@@ -121,6 +134,8 @@ type claim struct {
 	// The rest is set anew by each try.
 	search       search
 	withKeys     bool
+	tried        method
+	gate         gate
 	found        found
 	lines        lines
 	runs         []claimedRun
@@ -132,6 +147,9 @@ type claimedRun struct {
 	lapses         int
 	typ            string
 	outOfTurn      bool
+	// These are set for a fair consumer.
+	turns        []int64 // of its deliveries within the claim, rising
+	probesTenant bool
 }
 
 // Claim implements [store.Store]. Leasing and fetching are two transactions, so
@@ -157,7 +175,7 @@ func (s *Store) Claim(ctx context.Context, req store.ClaimRequest) (res store.Cl
 						return err
 					}
 				}
-				// A consumer that turns out to have keys need not wait for the next call.
+				// A consumer that turns out to have keys or a gate need not wait for the next call.
 				if c.conclude() {
 					again = append(again, c)
 				} else if c.mayHaveMore(s.writers.current()) {
@@ -174,6 +192,12 @@ func (s *Store) Claim(ctx context.Context, req store.ClaimRequest) (res store.Cl
 	}
 	for _, c := range claims {
 		s.checkBehind(c.search, behindClaimsSQL, params{"consumer": c.id, "types": c.Types})
+		if c.gate.unsorted {
+			s.sortBacklog(c)
+		}
+		if c.gate.reported() {
+			res.Gates = append(res.Gates, c.report(req.Duration, slices.Contains(res.More, c.Consumer)))
+		}
 	}
 	return res, nil
 }
@@ -182,6 +206,7 @@ func (s *Store) lease(ctx context.Context, conn *pgxpool.Conn, req store.ClaimRe
 	m, horizon := relaxed, s.writers.current()
 	for _, c := range claims {
 		c.search, c.withKeys = c.cursor.search(horizon), c.hasLines.Load()
+		c.tried, c.gate = method(c.method.Load()), gate{}
 		if c.withKeys {
 			// Flushing a claim also flushes the completions before it, so that a crash
 			// cannot bring a message back after the next of its key has run.
@@ -193,32 +218,52 @@ func (s *Store) lease(ctx context.Context, conn *pgxpool.Conn, req store.ClaimRe
 	for _, c := range claims {
 		p := c.search.start.addTo(params{
 			"consumer": c.id, "types": c.Types, "limit": c.Limit, "max_bytes": c.MaxBytes, "with_keys": c.withKeys,
-			"token": req.Token, "duration": micros(req.Duration),
+			"token": req.Token, "duration": micros(req.Duration), "method": int32(c.tried), "gated": c.tried != ungated,
 		})
 		if c.withKeys {
 			t.moveLines(c.Consumer, p)
 		}
-		var r claimedRun
-		var total, bytes int
-		dest := []any{&c.found.due, &c.lines.missed, &r.seq, &r.mask, &r.lapses, &r.typ, &r.outOfTurn, &r.due, &total, &bytes}
-		each(t.add(claimSQL, p), dest, func() {
-			if r.mask != 0 {
-				c.runs, c.total, c.bytes = append(c.runs, r), max(c.total, total), max(c.bytes, bytes)
-			}
-		})
+		if c.tried == ungated {
+			t.leaseByDue(c, p)
+		} else {
+			t.leaseThroughGate(c, p)
+		}
 		into(t.add(linesSQL, p), &c.found.seq, &c.found.touch, &c.lines.unmoved, &c.lines.lining)
 	}
 	return t.commitOn(ctx, conn)
 }
 
+func (t *transaction) leaseByDue(c *claim, p params) {
+	var r claimedRun
+	var total, bytes int
+	var unexpectedGate bool
+	dest := []any{&c.found.due, &c.lines.missed, &unexpectedGate, &r.seq, &r.mask, &r.lapses, &r.typ, &r.outOfTurn, &r.due, &total, &bytes}
+	each(t.add(claimSQL, p), dest, func() {
+		if unexpectedGate {
+			c.gate.method = byDue // admitSQL corrects this guess
+		}
+		c.keep(r, total, bytes)
+	})
+}
+
+// keep notes a leased run, with the claim's totals up to the end of that run.
+func (c *claim) keep(r claimedRun, total, bytes int) {
+	if r.mask != 0 {
+		c.runs, c.total, c.bytes = append(c.runs, r), max(c.total, total), max(c.bytes, bytes)
+	}
+}
+
 // conclude updates what is remembered, and reports whether to try again at once.
 func (c *claim) conclude() (again bool) {
 	c.search.finish(c.found)
-	if !c.linesHaveWork() {
-		return false
+	if c.linesHaveWork() {
+		c.hasLines.Store(true)
 	}
-	c.hasLines.Store(true)
-	return !c.withKeys && c.total == 0
+	if c.gate.method != c.tried {
+		c.method.Store(int32(c.gate.method))
+		return true
+	}
+	return c.linesHaveWork() && !c.withKeys && c.total == 0
 }
 
 func (c *claim) linesHaveWork() bool {
@@ -226,7 +271,8 @@ func (c *claim) linesHaveWork() bool {
 }
 
 func (c *claim) mayHaveMore(now horizon) bool {
-	return c.total >= c.Limit || c.bytes >= c.MaxBytes || c.linesHaveWork() || now.resets != c.search.next.resets
+	return c.total >= c.Limit || c.bytes >= c.MaxBytes || c.linesHaveWork() || c.gate.unsorted || c.gate.cutShort ||
+		now.resets != c.search.next.resets
 }
 
 const giveBackSQL = `

@@ -16,7 +16,7 @@ import (
 // the planner probe the index once for each range.
 const (
 	fetchSQL = `
-		SELECT m.seq, m.published, m.nonce, m.encoding, m.id, coalesce(m.key, ''), m.headers, m.payload
+		SELECT m.seq, m.published, m.nonce, m.encoding, m.id, coalesce(m.key, ''), coalesce(m.tenant, ''), m.headers, m.payload
 		FROM unnest(@lows::bigint[], @highs::bigint[], @masks::bigint[]) r(low, high, mask), LATERAL (
 			SELECT * FROM {schema}.messages m WHERE m.seq BETWEEN r.low AND r.high AND (r.mask >> (m.seq & 63)::int) & 1 = 1 OFFSET 0
 		) m`
@@ -73,7 +73,9 @@ func (s *Store) fetch(ctx context.Context, conn *pgxpool.Conn, token int64, clai
 			default:
 				msg := msgs[i].Message
 				msg.Type = e.run.typ
-				res.Deliveries = append(res.Deliveries, store.Delivery{Lease: lease, Message: msg, Counts: p.counts})
+				res.Deliveries = append(res.Deliveries, store.Delivery{
+					Lease: lease, Message: msg, Counts: p.counts, ProbesConsumer: c.gate.held, ProbesTenant: e.run.probesTenant,
+				})
 			}
 		}
 		if len(withheld) > before && !slices.Contains(res.More, c.Consumer) {
@@ -106,7 +108,7 @@ func (s *Store) read(ctx context.Context, conn *pgxpool.Conn, masks map[int64]in
 	var m fetched
 	var published int64
 	var encoding int16
-	each(t.add(fetchSQL, ranges), []any{&m.seq, &published, &m.Nonce, &encoding, &m.ID, &m.Key, &m.Headers, &m.Payload}, func() {
+	each(t.add(fetchSQL, ranges), []any{&m.seq, &published, &m.Nonce, &encoding, &m.ID, &m.Key, &m.Tenant, &m.Headers, &m.Payload}, func() {
 		m.PublishedAt, m.Encoding = time.UnixMicro(published), uint8(encoding)
 		msgs = append(msgs, m)
 	})
@@ -127,18 +129,23 @@ func (s *Store) read(ctx context.Context, conn *pgxpool.Conn, masks map[int64]in
 }
 
 type claimedSeq struct {
-	seq int64
-	run *claimedRun
+	seq  int64
+	rank int64 // its turn, or else its due time
+	run  *claimedRun
 }
 
-// inOrder lists a claim's deliveries, those due longest first.
+// inOrder lists a claim's deliveries in the order to run them.
 func (c *claim) inOrder() []claimedSeq {
 	list := make([]claimedSeq, 0, c.total)
 	for i, r := range c.runs {
 		for seq := range seqsOf(blockOf(r.seq), r.mask) {
-			list = append(list, claimedSeq{seq, &c.runs[i]})
+			rank := r.due
+			if len(r.turns) > 0 {
+				rank, r.turns = r.turns[0], r.turns[1:]
+			}
+			list = append(list, claimedSeq{seq, rank, &c.runs[i]})
 		}
 	}
-	slices.SortFunc(list, func(a, b claimedSeq) int { return cmp.Or(cmp.Compare(a.run.due, b.run.due), cmp.Compare(a.seq, b.seq)) })
+	slices.SortFunc(list, func(a, b claimedSeq) int { return cmp.Or(cmp.Compare(a.rank, b.rank), cmp.Compare(a.seq, b.seq)) })
 	return list
 }

@@ -35,7 +35,9 @@ const unservedSQL = `
 		WHEN EXISTS (SELECT FROM {schema}.processes p WHERE p.consumer = s.consumer AND p.type = s.type AND p.expires > {now} OFFSET 0) THEN false
 		ELSE (
 			SELECT due FROM {schema}.deliveries d
-			WHERE d.consumer = s.consumer AND d.type = s.type AND d.state + 0 <= {leased} AND d.due <= {now} ORDER BY d.due LIMIT 1
+			WHERE d.consumer = s.consumer AND d.type = s.type AND {unsorted} AND d.due <= {now} ORDER BY d.due LIMIT 1
+		) IS NOT NULL OR (
+			SELECT due FROM {schema}.deliveries d WHERE d.consumer = s.consumer AND d.type = s.type AND {sorted} ORDER BY d.tenant LIMIT 1
 		) IS NOT NULL END`
 
 type fleet struct{ *Store }

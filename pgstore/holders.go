@@ -11,7 +11,7 @@ import (
 // with @content.
 const holdersSQL = `
 	SELECT coalesce(json_agg(json_build_object(
-		'ID', id, 'Type', type, 'Nonce', nonce, 'Seq', seq, 'Cancelled', cancelled, 'Key', key, 'Encoding', encoding,
+		'ID', id, 'Type', type, 'Nonce', nonce, 'Seq', seq, 'Cancelled', cancelled, 'Key', key, 'Tenant', tenant, 'Encoding', encoding,
 		'Payload', CASE WHEN @content::boolean THEN encode(payload, 'base64') END
 	)), '[]')::text
 	FROM {schema}.messages WHERE id = ANY (@ids::text[])`

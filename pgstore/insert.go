@@ -25,7 +25,7 @@ const insertSQL = `
 		SELECT ARRAY(SELECT nextval({blocks}) FROM generate_series(1, (SELECT @block_count::int))) AS blocks
 		WHERE pg_sequence_last_value({routes_version}) = @routes_version::bigint AND {database} = @database::text
 	), messages AS (
-		INSERT INTO {schema}.messages (seq, at, published, nonce, encoding, id, type, key, consumers, headers, payload)
+		INSERT INTO {schema}.messages (seq, at, published, nonce, encoding, id, type, key, tenant, consumers, headers, payload)
 		SELECT blocks[place / 64 + 1] + place % 64, {now},
 			coalesce(published, (@published::bigint[])[1]),
 			coalesce(nonce, (@nonces::bigint[])[1]),
@@ -33,6 +33,7 @@ const insertSQL = `
 			id,
 			coalesce(type, (@types::text[])[1]),
 			nullif(coalesce(key, (@keys::text[])[1]), ''),
+			nullif(coalesce(tenant, (@tenants::text[])[1]), ''),
 			coalesce(consumers, (@consumers::bytea[])[1]),
 			CASE cardinality(@headers::bytea[]) WHEN 1 THEN (@headers::bytea[])[1] ELSE headers END,
 			payload
@@ -40,8 +41,8 @@ const insertSQL = `
 			SELECT unnest((SELECT @places::int[])) AS place, unnest((SELECT @published::bigint[])) AS published,
 				unnest((SELECT @nonces::bigint[])) AS nonce, unnest((SELECT @encodings::smallint[])) AS encoding,
 				unnest((SELECT @ids::text[])) AS id, unnest((SELECT @types::text[])) AS type, unnest((SELECT @keys::text[])) AS key,
-				unnest((SELECT @consumers::bytea[])) AS consumers, unnest((SELECT @headers::bytea[])) AS headers,
-				unnest((SELECT @payloads::bytea[])) AS payload
+				unnest((SELECT @tenants::text[])) AS tenant, unnest((SELECT @consumers::bytea[])) AS consumers,
+				unnest((SELECT @headers::bytea[])) AS headers, unnest((SELECT @payloads::bytea[])) AS payload
 		) m
 	), runs AS (
 		INSERT INTO {schema}.deliveries (seq, mask, consumer, size, state, type, token, due, since)
@@ -61,9 +62,9 @@ const insertSQL = `
 // Changing a setting costs about as much as a row, so it does that only where it must.
 const insertOneSQL = `
 	WITH message AS (
-		INSERT INTO {schema}.messages (seq, at, published, nonce, encoding, id, type, key, consumers, headers, payload)
+		INSERT INTO {schema}.messages (seq, at, published, nonce, encoding, id, type, key, tenant, consumers, headers, payload)
 		SELECT nextval({blocks}), {now}, @published::bigint, @nonce::bigint, @encoding::smallint, @id::text, @type::text,
-			nullif(@key::text, ''), @consumers::bytea, @headers::bytea, @payload::bytea
+			nullif(@key::text, ''), nullif(@tenant::text, ''), @consumers::bytea, @headers::bytea, @payload::bytea
 		WHERE pg_sequence_last_value({routes_version}) = @routes_version::bigint AND {database} = @database::text
 			AND CASE WHEN @flush::boolean AND current_setting('synchronous_commit') = 'off'
 				THEN set_config('synchronous_commit', 'on', true) <> '' ELSE true END

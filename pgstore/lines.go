@@ -94,7 +94,8 @@ const advanceSQL = `
 				WHERE d.consumer = @consumer::bigint AND d.key = touched.key AND d.state = {queued} ORDER BY d.seq LIMIT 1)
 		) f
 	), advanced AS (
-		UPDATE {schema}.deliveries d SET state = CASE WHEN NOT p.first THEN {queued} WHEN d.due > {now} THEN {failed} ELSE {waiting} END
+		UPDATE {schema}.deliveries d
+		SET state = CASE WHEN NOT p.first THEN {queued} WHEN d.due > {now} THEN {failed} ELSE {waiting} END, sorted = NULL
 		FROM front p
 		WHERE CASE WHEN p.first THEN p.state = {queued} ELSE p.state IN ({waiting}, {failed}) END
 			AND d.seq BETWEEN p.seq AND p.seq AND d.id BETWEEN p.id AND p.id
@@ -135,7 +136,7 @@ const collapseSQL = `
 		ON CONFLICT DO NOTHING
 	), advanced AS (
 		UPDATE {schema}.deliveries d
-		SET state = CASE WHEN NOT p.first THEN {queued} WHEN p.due > {now} THEN {failed} ELSE {waiting} END, due = p.due
+		SET state = CASE WHEN NOT p.first THEN {queued} WHEN p.due > {now} THEN {failed} ELSE {waiting} END, due = p.due, sorted = NULL
 		FROM judged p
 		WHERE NOT p.outdated AND CASE WHEN p.first THEN p.state = {queued} ELSE p.state IN ({waiting}, {failed}) END
 			AND d.seq BETWEEN p.seq AND p.seq AND d.id BETWEEN p.id AND p.id
@@ -144,7 +145,10 @@ const collapseSQL = `
 	INSERT INTO {schema}.rewinds (consumer, at, due)
 	SELECT @consumer::bigint, {now}, min(due) FROM advanced HAVING min(due) < {now} - {slack}`
 
-func (t *transaction) lockKeys(consumer string) { t.lock("keys\x00" + consumer) }
+// keysLock, with a consumer's name after it, is the lock on that consumer's lines and gate.
+const keysLock = "keys\x00"
+
+func (t *transaction) lockKeys(consumer string) { t.lock(keysLock + consumer) }
 
 // moveLines queues the statements that bring a consumer's lines up to date.
 func (t *transaction) moveLines(consumer string, p params) {

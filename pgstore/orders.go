@@ -67,21 +67,13 @@ func (s keys) SetOrders(ctx context.Context, orders map[string]store.Order) erro
 }
 
 // boundBacklogSQL finds where a consumer's backlog begins and ends, once for each new
-// order, and again if a claim has met a message that was @missed. It steps from type to
-// type in the index, since a delivery can outlast its subscription.
+// order, and again if a claim has met a message that was @missed.
 const boundBacklogSQL = `
 	UPDATE {schema}.consumers SET (lining_from, lining_to) = (
-		WITH RECURSIVE types AS (
-			SELECT ''::text COLLATE "C" AS type
+		SELECT min(seq + 0) & -64, max(seq + 0) | 63 FROM (
+			(SELECT seq FROM {schema}.deliveries d WHERE d.consumer = @consumer::bigint AND {unsorted} AND d.key IS NULL ORDER BY d.type, d.due)
 			UNION ALL
-			SELECT next.type FROM types t, LATERAL (
-				SELECT type FROM {schema}.deliveries d
-				WHERE d.consumer = @consumer::bigint AND d.type > t.type AND d.state + 0 <= {leased} ORDER BY d.type LIMIT 1
-			) next
-		)
-		SELECT min(seq + 0) & -64, max(seq + 0) | 63 FROM types t, LATERAL (
-			SELECT seq FROM {schema}.deliveries d
-			WHERE d.consumer = @consumer::bigint AND d.type = t.type AND d.state + 0 <= {leased} AND d.key IS NULL ORDER BY d.due OFFSET 0
+			(SELECT seq FROM {schema}.deliveries d WHERE d.consumer = @consumer::bigint AND {sorted} AND d.key IS NULL ORDER BY d.type, d.tenant)
 		) d)
 	WHERE id = @consumer::bigint AND coalesce(lining_from = 0, @missed::boolean AND key_order <> {unordered})`
 
@@ -96,8 +88,7 @@ const boundBacklogSQL = `
 // done again.
 //
 // A delivery that is out of turn holds its key while its lease lasts, and then goes
-// to its proper place in the line. A negative id marks it, because adding a column
-// would have to wait for a moment when no application has a transaction open.
+// to its proper place in the line. A negative id marks it.
 //
 // The consumer, the state and the message's key are tested as expressions, so that only
 // the indexes on message numbers can serve the searches.
@@ -135,11 +126,11 @@ const lineUpBacklogSQL = `
 		INSERT INTO {schema}.deliveries (seq, mask, consumer, due, since, size, lapses, state, type)
 		SELECT seq, keyed, consumer, due, since, size, lapses, {arrived}, type FROM runs WHERE state <> {leased}
 	), running AS (
-		INSERT INTO {schema}.deliveries (seq, id, mask, consumer, token, due, since, size, lapses, state, type, key)
-		SELECT m.seq, -nextval({deliveries_id_seq}), 1::bigint << (m.seq & 63)::int, consumer, token, due, since, size, lapses, {leased}, type, m.key
+		INSERT INTO {schema}.deliveries (seq, id, mask, consumer, token, due, since, size, lapses, state, type, key, permit)
+		SELECT m.seq, -nextval({deliveries_id_seq}), 1::bigint << (m.seq & 63)::int, consumer, token, due, since, size, lapses, {leased}, type, m.key, permit
 		FROM runs, unnest(seqs, keys) m(seq, key) WHERE state = {leased}
 	), made_way AS (
-		UPDATE {schema}.deliveries d SET state = {queued}
+		UPDATE {schema}.deliveries d SET state = {queued}, sorted = NULL
 		FROM (SELECT m.key, min(m.seq) AS seq FROM runs, unnest(seqs, keys) m(seq, key) GROUP BY m.key) earliest, LATERAL (
 			SELECT seq, id FROM {schema}.deliveries d
 			WHERE d.consumer = @consumer::bigint AND d.key = earliest.key AND d.state <= {failed} AND d.seq + 0 > earliest.seq OFFSET 0

@@ -124,7 +124,7 @@ func (s *Store) Close() error {
 func (s *Store) Capabilities() store.Capabilities {
 	caps := store.Capabilities{
 		Scheduler: scheduler{s}, Leaser: leaser{s}, Transactions: transactions{s},
-		Keys: keys{s}, Periodic: periodic{s}, Admin: admin{s}, Fleet: fleet{s},
+		Keys: keys{s}, Periodic: periodic{s}, Admin: admin{s}, Fleet: fleet{s}, Sharing: sharing{s}, Holds: holds{s},
 	}
 	if !s.cfg.noNotify {
 		caps.Wakeups = wakeups{s}

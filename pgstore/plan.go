@@ -111,7 +111,7 @@ func (d *delivered) stateOf(index int, msg *store.Message, to target) state {
 	switch {
 	case to.keyed && msg.Key != "":
 		return stateArrived
-	case !to.paused && len(d.offered) > 0 && d.offered[0] == index:
+	case !to.closed && len(d.offered) > 0 && d.offered[0] == index:
 		return stateLeased
 	}
 	return stateWaiting

@@ -30,7 +30,7 @@ func (p *plan) singleParams(flush bool) params {
 	return params{
 		"routes_version": p.routes.version, "database": p.routes.database, "flush": flush,
 		"published": m.PublishedAt.UnixMicro(), "nonce": m.Nonce, "encoding": int16(m.Encoding), "id": m.ID, "type": m.Type,
-		"key": m.Key, "consumers": r.to.packed, "headers": m.Headers, "payload": m.Payload,
+		"key": m.Key, "tenant": m.Tenant, "consumers": r.to.packed, "headers": m.Headers, "payload": m.Payload,
 		"consumer": r.consumer, "size": r.size, "state": int16(r.state), "token": token, "duration": duration,
 	}
 }
@@ -53,6 +53,7 @@ func (p *plan) params() params {
 		"ids":       column(rows, func(m placed) string { return msgs[m.index].ID }),
 		"types":     sparse(rows, func(m placed) string { return msgs[m.index].Type }, equal),
 		"keys":      sparse(rows, func(m placed) string { return msgs[m.index].Key }, equal),
+		"tenants":   sparse(rows, func(m placed) string { return msgs[m.index].Tenant }, equal),
 		"consumers": sparse(rows, func(m placed) []byte { return m.to.packed }, bytes.Equal),
 		"headers":   sparse(rows, func(m placed) []byte { return msgs[m.index].Headers }, bytes.Equal),
 		"payloads":  column(rows, func(m placed) []byte { return msgs[m.index].Payload }),

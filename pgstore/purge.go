@@ -125,9 +125,10 @@ const purgeCancelledSQL = `
 	)
 	SELECT count(*) FROM gone`
 
-// purgeRecordsSQL removes the store's own records that have served, and reports
-// whether more may be left. A mark outlives a short retention, since a publisher may
-// still ask about it. The oldest marks are found through the primary key.
+// purgeRecordsSQL removes the store's own records that have served. It reports
+// whether more may be left, and whether it ended the hold on a whole consumer. A mark
+// outlives a short retention, since a publisher may still ask about it. The oldest marks
+// are found through the primary key.
 const purgeRecordsSQL = `
 	WITH marks AS (
 		DELETE FROM {schema}.tx_marks WHERE id = ANY (ARRAY(
@@ -144,13 +145,28 @@ const purgeRecordsSQL = `
 		DELETE FROM {schema}.processes WHERE ctid = ANY (ARRAY(SELECT ctid FROM {schema}.processes WHERE expires < {now} FOR UPDATE SKIP LOCKED))
 	), terms AS (
 		DELETE FROM {schema}.terms WHERE ctid = ANY (ARRAY(SELECT ctid FROM {schema}.terms WHERE expires < {now} FOR UPDATE SKIP LOCKED))
+	), tenants AS (
+		DELETE FROM {schema}.tenants WHERE ctid = ANY (ARRAY(
+			SELECT ctid FROM {schema}.tenants
+			WHERE types = '{}' AND place < (SELECT (extract(epoch FROM {now} - interval '10 minutes') * 1000000)::bigint)
+			ORDER BY place LIMIT @limit::int FOR UPDATE SKIP LOCKED))
+		RETURNING 1
+	), holds AS (
+		DELETE FROM {schema}.holds WHERE ctid = ANY (ARRAY(
+			SELECT ctid FROM {schema}.holds WHERE until < (SELECT (extract(epoch FROM {now}) * 1000000)::bigint - @hold_life::bigint)
+			ORDER BY until LIMIT @limit::int FOR UPDATE SKIP LOCKED))
+		RETURNING of_tenant
 	)
-	SELECT @limit::int IN ((SELECT count(*) FROM marks), (SELECT count(*) FROM rewinds))`
+	SELECT @limit::int IN ((SELECT count(*) FROM marks), (SELECT count(*) FROM rewinds), (SELECT count(*) FROM tenants), (SELECT count(*) FROM holds)),
+		EXISTS (SELECT FROM holds WHERE NOT of_tenant)`
 
 // Purge implements [store.Store]. The cursor is a time in the finished table.
 func (s *Store) Purge(ctx context.Context, req store.PurgeRequest) (res store.PurgeResult, err error) {
 	age := micros(req.OlderThan)
-	p := params{"age": age, "mark_age": max(age, micros(store.ReceiptLife)), "limit": req.Limit, "from": time.UnixMicro(req.Cursor)}
+	p := params{
+		"age": age, "mark_age": max(age, micros(store.ReceiptLife)), "hold_life": micros(store.HoldLife),
+		"limit": req.Limit, "from": time.UnixMicro(req.Cursor),
+	}
 	var taken int
 	if res.Removed, err = s.remove(ctx, takeFinishedSQL, p, &taken, &res.Cursor); err != nil {
 		return store.PurgeResult{}, err
@@ -160,12 +176,19 @@ func (s *Store) Purge(ctx context.Context, req store.PurgeRequest) (res store.Pu
 	}
 
 	var cancelled int
+	var reopened bool
 	t := s.begin(relaxed)
-	into(t.add(purgeRecordsSQL, p), &res.More)
+	into(t.add(purgeRecordsSQL, p), &res.More, &reopened)
 	p["limit"] = req.Limit - res.Removed
 	into(t.add(purgeCancelledSQL, p), &cancelled)
 	if err := t.commit(ctx, s.pool, "purge"); err != nil {
 		return res, err
+	}
+	if reopened {
+		// Routes that still show the hold only decline offers, so this needs no lock.
+		if err := s.advanceRoutes(ctx, "purge"); err != nil {
+			return res, err
+		}
 	}
 	if res.Removed += cancelled; res.More || res.Removed == req.Limit {
 		res.More = true

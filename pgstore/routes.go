@@ -27,11 +27,11 @@ type target struct {
 	id     int64
 	name   string
 	keyed  bool
-	paused bool
+	closed bool // to offers: it is paused, is held or has a share
 }
 
-// A change to consumers or subscriptions holds this lock, and advances the version
-// before it commits. So no publisher can go on with the old routes, even if the
+// A change to consumers, subscriptions or whole holds takes this lock, and advances the
+// version before it commits. So no publisher can go on with the old routes, even if the
 // process that changed them dies at once. A reader shares the lock, so that it never
 // pairs the new version with the old rows.
 const routesLock = "routes"
@@ -42,7 +42,8 @@ const (
 	routesVersionSQL = `SELECT pg_sequence_last_value({routes_version}), {database}`
 	advanceRoutesSQL = `SELECT nextval({routes_version})`
 	routesSQL        = `
-		SELECT s.type, c.id, c.name, c.key_order <> {unordered}, c.paused
+		SELECT s.type, c.id, c.name, c.key_order <> {unordered}, c.paused OR c.share IS NOT NULL
+			OR EXISTS (SELECT FROM {schema}.holds h WHERE h.consumer = c.id AND NOT h.of_tenant AND h.tenant = '' OFFSET 0)
 		FROM {schema}.subscriptions s, LATERAL (SELECT * FROM {schema}.consumers c WHERE c.id = s.consumer OFFSET 0) c`
 )
 
@@ -140,7 +141,7 @@ func (s *Store) readRoutes(ctx context.Context, lock string) (*routes, error) {
 	t := s.begin(relaxed)
 	into(t.add(lock, params{"lock": s.schema.lockID(routesLock)}), &locked)
 	into(t.add(routesVersionSQL, nil), &r.version, &r.database)
-	each(t.add(routesSQL, nil), []any{&typ, &to.id, &to.name, &to.keyed, &to.paused}, func() {
+	each(t.add(routesSQL, nil), []any{&typ, &to.id, &to.name, &to.keyed, &to.closed}, func() {
 		f := r.byType[typ]
 		if f == nil {
 			f = new(fanout)

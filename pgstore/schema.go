@@ -16,7 +16,7 @@ import (
 
 // Each statement of this package is one constant whose name ends in SQL. In it,
 // {name} stands for the schema or for one of the fixed values below, and @name for
-// a parameter. The plan test in integration/postgres requires every such constant
+// a parameter. The plan test in integration/plans requires every such constant
 // to be run and measured.
 
 // state is a value of deliveries.state.
@@ -32,17 +32,27 @@ const (
 	stateArrived     state = 6 // yet to join its key's line
 )
 
-var numbers = map[string]int{
-	"{waiting}": int(stateWaiting), "{failed}": int(stateFailed), "{leased}": int(stateLeased),
-	"{dead_holding}": int(stateDeadHolding), "{queued}": int(stateQueued), "{dead}": int(stateDead), "{arrived}": int(stateArrived),
+// longestWait is about 95 years in microseconds. It bounds the wait for a token, which
+// a tiny rate would otherwise make too long for a number.
+const longestWait = 3e15
 
-	"{complete}": int(store.Complete), "{fail}": int(store.Fail), "{bury}": int(store.Bury),
-	"{release}": int(store.Release), "{keep}": int(store.Keep),
+var numbers = map[string]int64{
+	"{waiting}": int64(stateWaiting), "{failed}": int64(stateFailed), "{leased}": int64(stateLeased),
+	"{dead_holding}": int64(stateDeadHolding), "{queued}": int64(stateQueued), "{dead}": int64(stateDead), "{arrived}": int64(stateArrived),
 
-	"{unordered}": int(store.Unordered), "{ordered}": int(store.Ordered), "{latest_only}": int(store.LatestOnly),
+	"{complete}": int64(store.Complete), "{fail}": int64(store.Fail), "{bury}": int64(store.Bury),
+	"{release}": int64(store.Release), "{keep}": int64(store.Keep),
 
-	"{kept_errors}": store.KeptErrors,
-	"{schedules}":   0, // in place of a consumer, in the rewinds table
+	"{unordered}": int64(store.Unordered), "{ordered}": int64(store.Ordered), "{latest_only}": int64(store.LatestOnly),
+
+	"{raise}": int64(store.RaiseHold), "{renew}": int64(store.RenewHold), "{lift}": int64(store.LiftHold),
+
+	"{ungated}": int64(ungated), "{by_due}": int64(byDue), "{unsorting}": int64(unsorting), "{by_turn}": int64(byTurn),
+
+	"{longest_wait}": longestWait,
+	"{probe_search}": store.ProbeSearch,
+	"{kept_errors}":  store.KeptErrors,
+	"{schedules}":    0, // in place of a consumer, in the rewinds table
 }
 
 // schema fills in the placeholders of this package's SQL.
@@ -60,6 +70,11 @@ func newSchema(name string) *schema {
 		"{us}", "interval '1 microsecond'",
 		// How far every cursor stays behind the present. See cursor.go.
 		"{slack}", "interval '200 milliseconds'",
+		// The conditions of the two indexes on the claimable and leased runs d. See queues.go.
+		"{unsorted}", "d.state + 0 <= 2 AND d.due IS DISTINCT FROM d.sorted",
+		"{sorted}", "d.state + 0 <= 2 AND d.due IS NOT DISTINCT FROM d.sorted",
+		// When the transaction got the lock on a gate, in microseconds. See gate.go.
+		"{clock}", "(SELECT current_setting('msgflux.clock')::bigint)",
 		// What tells this database from any other, a copy of it included.
 		"{database}", "(current_database() || ' ' || extract(epoch FROM pg_postmaster_start_time()))",
 	}
@@ -70,7 +85,7 @@ func newSchema(name string) *schema {
 		pairs = append(pairs, "{"+relation+"}", "E'"+literal.Replace(quoted+"."+relation)+"'::regclass")
 	}
 	for name, n := range numbers {
-		pairs = append(pairs, name, strconv.Itoa(n))
+		pairs = append(pairs, name, strconv.FormatInt(n, 10))
 	}
 	return &schema{name: name, replacer: strings.NewReplacer(pairs...)}
 }

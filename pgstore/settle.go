@@ -42,7 +42,7 @@ const renewSQL = `
 // out_of_turn, see lineUpBacklogSQL.
 const settleSQL = `
 	WITH hit AS MATERIALIZED (
-		SELECT g.*, d.seq, d.id, d.mask AS held, d.due, d.since, d.size, d.type, d.key, d.id < 0 AS out_of_turn,
+		SELECT g.*, d.seq, d.id, d.mask AS held, d.due, d.since, d.size, d.type, d.key, d.tenant, d.permit, d.id < 0 AS out_of_turn,
 			d.mask & g.mask AS leaving, d.mask & g.mask & ~x.completed AS current,
 			d.mask & g.mask & CASE g.action WHEN {complete} THEN -1 ELSE x.completed END AS ended
 		FROM unnest(@blocks::bigint[], @tokens::bigint[], @consumers::bigint[], @masks::bigint[], @firsts::bigint[], @actions::int[],
@@ -61,7 +61,7 @@ const settleSQL = `
 	), shrunk AS (
 		UPDATE {schema}.deliveries d SET mask = p.mask FROM runs p WHERE p.mask <> 0 AND d.seq BETWEEN p.seq AND p.seq AND d.id BETWEEN p.id AND p.id
 	), moved AS (
-		INSERT INTO {schema}.deliveries (seq, id, mask, consumer, token, due, since, size, lapses, state, type, key)
+		INSERT INTO {schema}.deliveries (seq, id, mask, consumer, token, due, since, size, lapses, state, type, key, tenant, permit)
 		SELECT greatest(first, seq), nextval({deliveries_id_seq}) * CASE WHEN out_of_turn AND action IN ({keep}, {bury}) THEN -1 ELSE 1 END,
 			current, consumer, CASE action WHEN {keep} THEN token END,
 			CASE action WHEN {fail} THEN {now} + delay * {us} WHEN {keep} THEN due ELSE since END, since, size, lapses,
@@ -71,7 +71,7 @@ const settleSQL = `
 				WHEN action = {keep} THEN {leased}
 				WHEN key IS NOT NULL AND (SELECT key_order FROM {schema}.consumers c WHERE c.id = hit.consumer) = {ordered} THEN {dead_holding}
 				ELSE {dead} END,
-			type, key
+			type, key, tenant, CASE action WHEN {keep} THEN permit END
 		FROM hit WHERE action <> {complete} AND current <> 0
 		RETURNING consumer, state, due
 	), rewound AS (

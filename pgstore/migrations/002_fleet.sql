@@ -56,7 +56,6 @@ CREATE TABLE {schema}.rewinds (
 -- The conditions of these indexes are spelled differently from those of version 1
 -- on purpose. A statement then matches exactly one index, and no state of the
 -- statistics can make the planner choose the other.
-CREATE INDEX IF NOT EXISTS deliveries_due_by_type ON {schema}.deliveries (consumer, type, due, seq, id) WHERE state + 0 <= 2;
 CREATE INDEX IF NOT EXISTS history_dead_by_consumer ON {schema}.history (consumer, seq) WHERE ending || '' = 'dead';
 -- A schedule has no consumers until it is promoted. Meanwhile that column holds a
 -- rising number, which orders the schedules of one instant.

@@ -1,0 +1,156 @@
+package pgstore
+
+import "slices"
+
+// The tenants that have a queue form a ring, ordered by when each may next go. One that
+// is held or waits for a token has its place in the future, where no claim reads it.
+
+// turnsSQL leases a fair consumer's runs from its tenants' queues.
+//
+// ring is the front of the ring: one tenant for each delivery that there is room for, one
+// for each tenant that has leases and so may have to be passed over, and a few to spare.
+// offers ranks them and finds the first run of each. It is read only as far as needed.
+//
+// A delivery's level is how many its tenant would have running with it. The claim takes
+// the deliveries with the lowest levels. Each round of walk reads one more run of every
+// tenant that is below the ceiling, which is a level known to fill the claim.
+//
+// A tenant that is passed over for long is moved up, so that the ring's front can follow.
+//
+// There is a row for each leased run, or one row with an empty mask if there is none.
+// Every row also says whether tenants with nothing to give may have hidden others.
+const turnsSQL = `
+	WITH RECURSIVE gate AS MATERIALIZED (
+		SELECT CASE WHEN current_setting('msgflux.missed')::boolean THEN 0 ELSE a.room END AS room, a.held, a.turn, a.front, running, s.*,
+			a.room + (SELECT count(*) FROM jsonb_object_keys(running)) + 64 AS width
+		FROM json_to_record(current_setting('msgflux.gate')::json) a(room bigint, held boolean, turn bigint, front bigint),
+			CAST(current_setting('msgflux.running') AS jsonb) running,
+			jsonb_to_record((SELECT coalesce(share, '{}') FROM {schema}.consumers WHERE id = @consumer::bigint))
+				s(tenant_concurrency bigint, tenant_rate float8, tenant_capacity float8)
+	), ring AS MATERIALIZED (
+		SELECT tenant, turn, place, head, types, coalesce(((SELECT running FROM gate) -> tenant)::bigint, 0) AS running,
+			least((SELECT tenant_capacity FROM gate), tokens + greatest({clock} - filled, 0) * (SELECT tenant_rate / 1e6 FROM gate)) AS tokens
+		FROM {schema}.tenants t
+		WHERE t.consumer = @consumer::bigint AND t.types <> '{}' AND t.types && @types::text[]
+			AND t.place BETWEEN (SELECT front FROM gate) AND (SELECT turn FROM gate)
+		ORDER BY t.place, t.turn LIMIT (SELECT CASE room WHEN 0 THEN 0 ELSE width END FROM gate)
+	), offers AS MATERIALIZED (
+		SELECT r.*, hold.tid AS hold, run.*
+		FROM (
+			SELECT *, row_number() OVER (ORDER BY running, turn, place) AS rank,
+				least((SELECT room FROM gate), (SELECT tenant_concurrency FROM gate) - running, floor(tokens + 1e-9))::bigint AS allowed
+			FROM ring WHERE running < (SELECT tenant_concurrency FROM gate) IS NOT false
+		) r
+		LEFT JOIN LATERAL (
+			SELECT ctid AS tid, until > {clock} AS early, EXISTS (
+				SELECT FROM {schema}.deliveries d
+				WHERE d.seq BETWEEN h.probe_seq & -64 AND h.probe_seq AND d.token = h.probe_token AND d.consumer + 0 = h.consumer
+					AND (d.mask >> (h.probe_seq & 63)::int) & 1 = 1 AND d.due > {now} OFFSET 0
+			) AND NOT EXISTS (SELECT FROM {schema}.tx_completions x WHERE x.seq = h.probe_seq AND x.consumer = h.consumer OFFSET 0) AS probe_is_out
+			FROM {schema}.holds h WHERE h.consumer = @consumer::bigint AND h.of_tenant AND h.tenant = r.tenant LIMIT 1
+		) hold ON true
+		LEFT JOIN LATERAL (
+			SELECT d.* FROM unnest(r.types) known(type), LATERAL (
+				SELECT ctid AS tid, due, seq, id, size, state, bit_count(mask::bit(64)) AS n FROM {schema}.deliveries d
+				WHERE d.consumer = @consumer::bigint AND d.type = known.type AND d.tenant = r.tenant AND {sorted} AND d.due >= r.head
+					AND (@with_keys::boolean OR d.key IS NULL)
+				ORDER BY d.due, d.seq, d.id LIMIT CASE WHEN hold.tid IS NOT NULL OR (SELECT held FROM gate) THEN {probe_search} ELSE 1 END
+			) d
+			WHERE known.type = ANY (@types::text[]) AND r.allowed > 0 AND hold.early IS NOT true
+			ORDER BY d.state = {failed} AND (hold.tid IS NOT NULL OR (SELECT held FROM gate)), d.due, d.seq, d.id LIMIT 1
+		) run ON true
+		WHERE hold.probe_is_out IS NOT true
+	), chosen AS MATERIALIZED (
+		SELECT *, running + CASE WHEN hold IS NULL THEN allowed ELSE 1 END AS top
+		FROM (SELECT *, row_number() OVER () AS nth FROM offers) o WHERE tid IS NOT NULL LIMIT (SELECT room FROM gate)
+	), walk AS (
+		SELECT tenant, types, rank, running, top, hold, tid, due, seq, id, size, running AS below, least(running + n, top) AS level,
+			CASE WHEN (SELECT count(*) FROM chosen) = (SELECT room FROM gate) THEN (SELECT max(running) + 1 FROM chosen) END AS ceiling
+		FROM chosen
+		UNION ALL
+		SELECT tenant, types, rank, running, top, hold, tid, due, seq, id, size, below, level,
+			least(ceiling, min(level) FILTER (WHERE enough) OVER ())
+		FROM (
+			SELECT w.tenant, w.types, w.rank, w.running, w.top, w.hold, run.*, w.level AS below, w.ceiling,
+				sum(run.level - w.running) OVER (ORDER BY run.level) >= (SELECT room FROM gate) AS enough
+			FROM walk w, LATERAL (
+				SELECT d.* FROM unnest(w.types) known(type), LATERAL (
+					SELECT ctid AS tid, due, seq, id, size, least(w.level + bit_count(mask::bit(64)), w.top) AS level FROM {schema}.deliveries d
+					WHERE d.consumer = @consumer::bigint AND d.type = known.type AND d.tenant = w.tenant AND {sorted}
+						AND (d.due, d.seq, d.id) > (w.due, w.seq, w.id) AND (@with_keys::boolean OR d.key IS NULL)
+					ORDER BY d.due, d.seq, d.id LIMIT 1
+				) d
+				WHERE known.type = ANY (@types::text[])
+				ORDER BY d.due, d.seq, d.id LIMIT 1
+			) run
+			WHERE w.level < least(w.top, w.ceiling)
+		) round
+	), dealt AS (
+		SELECT tid, hold, size, row_number() OVER turns AS turn, sum(size) OVER turns AS bytes
+		FROM (
+			SELECT tid, hold, size, rank, running, generate_series(below + 1, least(level, (SELECT min(ceiling) FROM walk))) AS level FROM walk
+		) deliveries
+		WINDOW turns AS (ORDER BY level, running DESC, rank ROWS UNBOUNDED PRECEDING)
+		LIMIT (SELECT room FROM gate)
+	), picked AS MATERIALIZED (
+		SELECT d.*, p.hold, p.turns, p.places, p.turn, p.bytes, d.lapses + (d.state = {leased})::int AS new_lapses,
+			CASE WHEN places = bit_count(d.mask::bit(64)) THEN d.mask ELSE (
+				SELECT bit_or(1::bigint << b) FROM (
+					SELECT b FROM generate_series(0, 63) b WHERE (d.mask >> b) & 1 = 1 ORDER BY b LIMIT places
+				) lowest
+			) END AS taken
+		FROM (
+			SELECT tid, hold, array_agg(turn) AS turns, count(*) AS places, max(turn) AS turn, max(bytes) AS bytes
+			FROM dealt WHERE bytes - size < @max_bytes::bigint GROUP BY tid, hold
+		) p, LATERAL (
+			SELECT ctid AS tid, * FROM {schema}.deliveries d WHERE d.ctid = p.tid OFFSET 0 FOR UPDATE SKIP LOCKED
+		) d
+		WHERE d.tid = p.tid
+	), whole AS (
+		UPDATE {schema}.deliveries
+		SET state = {leased}, token = @token::bigint, due = {now} + @duration::bigint * {us}, lapses = lapses + (state = {leased})::int,
+			permit = true, sorted = NULL
+		WHERE ctid = ANY (ARRAY(SELECT tid FROM picked WHERE taken = mask))
+	), remainder AS (
+		UPDATE {schema}.deliveries d SET mask = p.mask & ~p.taken
+		FROM picked p WHERE p.taken <> p.mask AND d.seq BETWEEN p.seq AND p.seq AND d.id BETWEEN p.id AND p.id
+	), part AS (
+		INSERT INTO {schema}.deliveries (seq, mask, consumer, token, due, since, size, lapses, state, type, tenant, permit)
+		SELECT seq, taken, consumer, @token::bigint, {now} + @duration::bigint * {us}, since, size, new_lapses, {leased}, type, tenant, true
+		FROM picked WHERE taken <> mask
+	), probed AS (
+		UPDATE {schema}.holds h SET probe_seq = (p.seq | 63) + 1 - position(B'1' IN p.taken::bit(64)), probe_token = @token::bigint
+		FROM picked p WHERE h.ctid = p.hold AND p.hold IS NOT NULL
+	), stale AS MATERIALIZED (
+		SELECT tenant FROM (
+			SELECT tenant, tid FROM offers LIMIT (SELECT max(nth) FROM chosen HAVING count(*) = (SELECT room FROM gate))
+		) read WHERE tid IS NULL
+	), moved_up AS MATERIALIZED (
+		SELECT CASE WHEN count(*) = (SELECT width FROM gate) THEN max(place) ELSE (SELECT turn FROM gate) END AS place FROM ring
+	), news AS (
+		SELECT tenant, sum(spent) AS spent, max(turn) AS turn, max(place) AS place FROM (
+			SELECT tenant, places AS spent, (SELECT turn FROM gate) + turn AS turn, NULL::bigint AS place FROM picked
+			UNION ALL
+			SELECT tenant, 0, NULL, NULL FROM stale
+			UNION ALL
+			SELECT tenant, 0, NULL, (SELECT place FROM moved_up) FROM ring WHERE running > 0 AND place < (SELECT place - 1000000 FROM moved_up)
+		) changes GROUP BY tenant
+	), summary AS MATERIALIZED (
+		SELECT EXISTS (SELECT FROM stale) AND (SELECT count(*) FROM ring) = (SELECT width FROM gate) AS cut_short
+		WHERE set_config('msgflux.tenants', (SELECT coalesce(json_agg(news), '[]')::text FROM news), true) IS NOT NULL
+	)
+	SELECT cut_short, coalesce(seq, 0), coalesce(taken, 0), coalesce(new_lapses, 0), coalesce(type, ''), coalesce(id, 0) < 0 AS out_of_turn,
+		hold IS NOT NULL, turns, coalesce(bytes, 0)::bigint
+	FROM summary LEFT JOIN picked ON true`
+
+func (t *transaction) leaseByTurn(c *claim, p params) {
+	var r claimedRun
+	var bytes int
+	dest := []any{&c.gate.cutShort, &r.seq, &r.mask, &r.lapses, &r.typ, &r.outOfTurn, &r.probesTenant, &r.turns, &bytes}
+	each(t.add(turnsSQL, p), dest, func() {
+		slices.Sort(r.turns)
+		c.keep(r, c.total+len(r.turns), bytes)
+		r.turns = nil
+	})
+	t.placeTenants(p)
+}
