@@ -22,8 +22,9 @@ import (
 // A transaction that was open while the consumer got its order can commit messages that
 // have keys and are in no line. missed looks for those, and then nothing is leased.
 //
-// With @gated, admitSQL has set the limit, and perhaps a probe to start from. Without
-// it, nothing is leased for a consumer that turns out to have a gate.
+// With @gated, admitSQL has set the limit, and perhaps a probe to start from. The rest of
+// a split run then moves behind the leased part, which stays ahead if it is released.
+// Without @gated, nothing is leased for a consumer that turns out to have a gate.
 //
 // There is a row for each leased run, or one row with an empty mask if there is none.
 // Every row also has missed, unexpected_gate, and the due time of the earliest head, for the cursor.
@@ -91,7 +92,8 @@ const claimSQL = `
 			permit = nullif(@gated::boolean, false), sorted = NULL
 		FROM picked p WHERE p.taken = p.mask AND d.seq BETWEEN p.seq AND p.seq AND d.id BETWEEN p.id AND p.id
 	), remainder AS (
-		UPDATE {schema}.deliveries d SET mask = p.mask & ~p.taken
+		UPDATE {schema}.deliveries d SET mask = p.mask & ~p.taken,
+			seq = CASE WHEN @gated::boolean THEN (p.seq | 63) + 2 - position(B'1' IN p.taken::bit(64)) ELSE p.seq END
 		FROM picked p WHERE p.taken <> p.mask AND d.seq BETWEEN p.seq AND p.seq AND d.id BETWEEN p.id AND p.id
 	), part AS (
 		INSERT INTO {schema}.deliveries (seq, mask, consumer, token, due, since, size, lapses, state, type, permit)

@@ -61,14 +61,7 @@ const admitSQL = `
 		) AS mask
 		FROM leases l WHERE due > {now}
 	), by_tenant AS (
-		SELECT tenant, sum(n) AS n FROM (
-			SELECT tenant, bit_count(mask::bit(64)) AS n FROM running WHERE tenant IS NOT NULL
-			UNION ALL
-			SELECT coalesce(m.tenant, ''), 1 FROM running r, LATERAL (
-				SELECT tenant FROM {schema}.messages m
-				WHERE r.tenant IS NULL AND m.seq BETWEEN r.seq AND r.seq | 63 AND (r.mask >> (m.seq & 63)::int) & 1 = 1 OFFSET 0
-			) m
-		) runs WHERE @method::int = {by_turn} GROUP BY tenant
+		SELECT tenant, sum(bit_count(mask::bit(64))) AS n FROM running WHERE @method::int = {by_turn} AND tenant IS NOT NULL GROUP BY tenant
 	), facts AS MATERIALIZED (
 		SELECT c.share, c.paused, c.lining_from IS NOT NULL AS lining, s.concurrency,
 			CASE WHEN s.fair THEN {by_turn} WHEN c.has_queues THEN {unsorting}

@@ -13,7 +13,7 @@ import (
 
 var (
 	plain, ordered = target{id: 1, name: "plain"}, target{id: 2, name: "ordered", keyed: true}
-	paused         = target{id: 3, name: "paused", paused: true}
+	paused         = target{id: 3, name: "paused", closed: true}
 	testRoutes     = &routes{byType: map[string]*fanout{
 		"placed":  {targets: []target{plain, ordered, paused}},
 		"shipped": {targets: []target{plain}},

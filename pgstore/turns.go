@@ -112,7 +112,7 @@ const turnsSQL = `
 			permit = true, sorted = NULL
 		WHERE ctid = ANY (ARRAY(SELECT tid FROM picked WHERE taken = mask))
 	), remainder AS (
-		UPDATE {schema}.deliveries d SET mask = p.mask & ~p.taken
+		UPDATE {schema}.deliveries d SET mask = p.mask & ~p.taken, seq = (p.seq | 63) + 2 - position(B'1' IN p.taken::bit(64))
 		FROM picked p WHERE p.taken <> p.mask AND d.seq BETWEEN p.seq AND p.seq AND d.id BETWEEN p.id AND p.id
 	), part AS (
 		INSERT INTO {schema}.deliveries (seq, mask, consumer, token, due, since, size, lapses, state, type, tenant, permit)

@@ -227,7 +227,6 @@ CREATE TABLE "msgflux".rewinds (
 -- The conditions of these indexes are spelled differently from those of version 1
 -- on purpose. A statement then matches exactly one index, and no state of the
 -- statistics can make the planner choose the other.
-CREATE INDEX IF NOT EXISTS deliveries_due_by_type ON "msgflux".deliveries (consumer, type, due, seq, id) WHERE state + 0 <= 2;
 CREATE INDEX IF NOT EXISTS history_dead_by_consumer ON "msgflux".history (consumer, seq) WHERE ending || '' = 'dead';
 -- A schedule has no consumers until it is promoted. Meanwhile that column holds a
 -- rising number, which orders the schedules of one instant.
