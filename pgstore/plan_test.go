@@ -71,7 +71,7 @@ func TestAPlanGivesEachDeliveryOnePlaceInTheRightState(t *testing.T) {
 				d := delivery{res.Placements[i].Seq, c.id}
 				if want[d] = stateWaiting; c.keyed && m.Key != "" {
 					want[d] = stateArrived
-				} else if !c.paused && slices.Contains(req.Offers[c.id-1].Messages, i) {
+				} else if !c.closed && slices.Contains(req.Offers[c.id-1].Messages, i) {
 					want[d], leased[c.name] = stateLeased, append(leased[c.name], i)
 				}
 			}
