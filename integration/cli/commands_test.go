@@ -136,6 +136,7 @@ func TestStoredTextCannotDriveTheTerminal(t *testing.T) {
 	msg.Headers, _ = codec.PackHeaders(map[string]string{text: text})
 	st.Dead(text, text, msg, seed.Message("corrupt", text, text, text+"\x9b"))
 	st.Schedule(seed.Message("s"+text, text, text, "{}"), time.Now().Add(time.Hour))
+	restrain(t, st, text, text, text, text)
 
 	raw := func(r rune) bool {
 		return r == unicode.ReplacementChar || !unicode.IsGraphic(r) && r != '\n' && r != '\t'
@@ -153,6 +154,9 @@ func TestStoredTextCannotDriveTheTerminal(t *testing.T) {
 	check(0, "dead", "list")
 	check(0, "dead", "groups")
 	check(0, "scheduled", "list")
+	check(0, "held", text)
+	check(0, "show", "of-"+text)
+	check(0, "resume", text, "--tenant", text)
 	check(0, "pause", text)
 	check(3, "pause", "nobody")
 	check(4, "unsubscribe", text)
