@@ -22,25 +22,30 @@ const (
 	ordered   = "ordered"
 	counter   = "counter" // writes to the database, and completes in that transaction
 	inMemory  = "memory"  // at-most-once
+	hooks     = "hooks"   // calls a partner, on the terms in its service's spec
 )
 
 // task is the one message type. It tells its handler how to behave.
 type task struct {
-	ID    string
-	Key   string        `json:",omitzero"`
-	Takes time.Duration `json:",omitzero"`
+	ID     string
+	Key    string        `json:",omitzero"`
+	Tenant string        `json:",omitzero"`
+	Takes  time.Duration `json:",omitzero"`
 	// Held keeps the handler running until the test opens its service's gate.
 	Held bool `json:",omitzero"`
 	// Deaf makes the handler ignore its context.
 	Deaf bool `json:",omitzero"`
+	// BreaksPartner makes the call begin the partner's outage, unless that is over.
+	BreaksPartner bool `json:",omitzero"`
 	// Fails is how many attempts fail.
 	Fails   int    `json:",omitzero"`
 	Dies    death  `json:",omitzero"`
 	Padding []byte `json:",omitzero"`
 }
 
-func (task) MessageType() string  { return "task" }
-func (t task) MessageKey() string { return t.Key }
+func (task) MessageType() string     { return "task" }
+func (t task) MessageKey() string    { return t.Key }
+func (t task) MessageTenant() string { return t.Tenant }
 
 // death is the point at which a task has its process killed, the first time that
 // it gets there.
@@ -59,6 +64,7 @@ func (s *service) register() error {
 	var errs []error
 	for _, name := range s.Consumers {
 		semantics, opts := msgflux.AtLeastOnce, []msgflux.ConsumerOption(nil)
+		handle := s.handle
 		switch name {
 		case inMemory:
 			semantics = msgflux.AtMostOnce
@@ -66,9 +72,11 @@ func (s *service) register() error {
 			opts = append(opts, msgflux.Ordered())
 		case counter:
 			opts = append(opts, msgflux.WithConcurrency(4))
+		case hooks:
+			handle, opts = s.callPartner, s.Terms.options()
 		}
 		errs = append(errs, msgflux.Register(s.bus, name, semantics, func(ctx context.Context, t task) error {
-			return s.handle(ctx, name, t)
+			return handle(ctx, name, t)
 		}, opts...))
 	}
 	if s.Periodic {
@@ -138,8 +146,9 @@ func (s *service) dieAt(point death, t task) {
 
 func gatePath(dir, service string) string { return filepath.Join(dir, "gate-"+service) }
 
-func (s *service) gateIsOpen() bool {
-	_, own := os.Stat(gatePath(s.Dir, s.Name))
-	_, all := os.Stat(gatePath(s.Dir, everyone))
-	return own == nil || all == nil
+func (s *service) gateIsOpen() bool { return s.isOpen(s.Name) || s.isOpen(everyone) }
+
+func (s *service) isOpen(gate string) bool {
+	_, err := os.Stat(gatePath(s.Dir, gate))
+	return err == nil
 }

@@ -20,7 +20,7 @@ import (
 type event struct {
 	Kind kind
 	Who  string
-	At   time.Time // for people only
+	At   time.Time // the order of events is that of their lines, which may differ
 	// What is a consumer, or the method of a store call.
 	What string `json:",omitzero"`
 	ID   string `json:",omitzero"`
@@ -42,6 +42,11 @@ const (
 	handled     kind = "handled"
 	interrupted kind = "interrupted"
 	died        kind = "died"
+
+	// A call to the partner begins and ends. Text is the tenant.
+	entered kind = "entered"
+	left    kind = "left"
+	refused kind = "refused" // the call met the outage
 
 	called     kind = "called" // a store call succeeded
 	callFailed kind = "call failed"

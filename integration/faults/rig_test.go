@@ -125,6 +125,21 @@ func (r *rig) publish(tasks ...task) {
 	}
 }
 
+// publishMany publishes n tasks like the model in one batch. Their ids begin with the model's.
+func (r *rig) publishMany(n int, model task) {
+	r.t.Helper()
+	s, tasks := r.outside(), make([]task, n)
+	for i := range tasks {
+		tasks[i] = model
+		tasks[i].ID = fmt.Sprint(model.ID, "-", i)
+		s.journal.add(event{Kind: begun, ID: tasks[i].ID, Text: model.Key})
+	}
+	check(r.t, msgflux.PublishBatch(r.t.Context(), s.bus, tasks))
+	for _, t := range tasks {
+		s.journal.add(event{Kind: confirmed, ID: t.ID})
+	}
+}
+
 // flow publishes a load through a service, until the returned function is called.
 func (r *rig) flow(s *service, l load) (stop func()) {
 	stop = s.runInBackground(r.t.Context(), l)
@@ -270,11 +285,22 @@ func (r *rig) status(id string) store.DeliveryStatus {
 	return found[0].Deliveries[0]
 }
 
+// standing returns the status of the first consumer.
+func (r *rig) standing() store.ConsumerStatus {
+	r.t.Helper()
+	consumers, err := r.admin().Consumers(r.t.Context())
+	check(r.t, err)
+	if len(consumers) == 0 {
+		r.t.Fatal("the store has no consumer")
+	}
+	return consumers[0]
+}
+
 // explain logs the last events that were out of the ordinary.
 func (r *rig) explain() {
 	r.find(event{})
 	unusual := slices.DeleteFunc(r.events, func(e event) bool {
-		return slices.Contains([]kind{begun, confirmed, handled, called}, e.Kind)
+		return slices.Contains([]kind{begun, confirmed, handled, called, entered, left}, e.Kind)
 	})
 	for _, e := range unusual[max(0, len(unusual)-40):] {
 		r.t.Log(e.At.Format("04:05.000"), e)

@@ -37,6 +37,7 @@ type spec struct {
 	Redeliveries *int          // plenty if nil
 	EagerPurge   bool
 	Periodic     bool
+	Terms        terms // for the consumer hooks
 
 	// Load is what a worker process publishes once it has started.
 	Load load
