@@ -30,6 +30,8 @@ type childSpec struct {
 	Work time.Duration
 	// Steady runs the contestant as the steady workload sets it up.
 	Steady bool
+	// Sender, if set, runs in place of Contestant.
+	Sender *sender
 	// Gather is how long handler calls may wait to share one write to the parent.
 	Gather time.Duration
 	// Consumers is set by startChild.
@@ -164,6 +166,8 @@ func serve(encoded string) error {
 	c := childContestants[spec.Contestant]
 	if spec.Steady {
 		c = steadyContestants[spec.Contestant].contestant
+	} else if spec.Sender != nil {
+		c = spec.Sender
 	}
 	calls := &callWriter{gather: spec.Gather, out: bufio.NewWriter(os.Stdout)}
 	handlers := make([]handler, spec.Consumers)

@@ -34,17 +34,8 @@ func openLoop(perSecond int) drive {
 			return nil, err
 		}
 		w := t.tally.expect(t.scaled(int(float64(perSecond) * fullSpan.Seconds())))
-		start := time.Now()
-		due := func(i int) time.Time { return start.Add(time.Duration(i) * time.Second / time.Duration(perSecond)) }
-		var publishers errgroup.Group
-		for i := range w.size {
-			time.Sleep(time.Until(due(i)))
-			publishers.Go(func() error { return publish(ctx, []message{newMessage(w.first+int64(i), usualSize)}) })
-		}
-		if err := publishers.Wait(); err != nil {
-			return nil, err
-		}
-		if err := w.wait(ctx); err != nil {
+		due, err := sendAtRate(ctx, publish, w, perSecond)
+		if err != nil {
 			return nil, err
 		}
 		samples := make([]float64, w.size)
@@ -53,6 +44,22 @@ func openLoop(perSecond int) drive {
 		}
 		return percentiles(samples), nil
 	}
+}
+
+// sendAtRate publishes a wave at a fixed rate and waits until it is handled. due tells when
+// the i-th message was to be published.
+func sendAtRate(ctx context.Context, publish publishFunc, w *wave, perSecond int) (due func(i int) time.Time, err error) {
+	start := time.Now()
+	due = func(i int) time.Time { return start.Add(time.Duration(i) * time.Second / time.Duration(perSecond)) }
+	var publishers errgroup.Group
+	for i := range w.size {
+		time.Sleep(time.Until(due(i)))
+		publishers.Go(func() error { return publish(ctx, []message{newMessage(w.first+int64(i), usualSize)}) })
+	}
+	if err := publishers.Wait(); err != nil {
+		return nil, err
+	}
+	return due, w.wait(ctx)
 }
 
 func percentiles(samples []float64) figures {

@@ -131,13 +131,13 @@ func drain(c contestant, backlog int, work time.Duration) measure {
 			return nil, err
 		}
 
-		peak := watchHeap()
+		peak, opened := watchHeap(), time.Now()
 		_, err = t.open(ctx, c, t.tally.handlers()[0].taking(work))
 		if err == nil {
 			err = w.wait(ctx)
 		}
 		first, last := w.span()
-		return figures{rate: perSecond(w.size, last.Sub(first)+work), heapPeak: peak()}, err
+		return figures{rate: perSecond(w.size, last.Sub(first)+work), heapPeak: peak(), untilFirst: milliseconds(first.Sub(opened))}, err
 	}
 }
 

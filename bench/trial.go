@@ -36,13 +36,18 @@ type ground func(context.Context, *trial) error
 func inMemory(context.Context, *trial) error { return nil }
 
 func onSQLite(_ context.Context, t *trial) error {
-	dir, err := os.MkdirTemp("", "msgflux-bench-")
-	if err != nil {
-		return err
-	}
-	t.storage.add(func(context.Context) error { return os.RemoveAll(dir) })
+	dir, err := t.tempDir()
 	t.target = filepath.Join(dir, "bench.db")
-	return nil
+	return err
+}
+
+// tempDir makes a directory that is removed after the trial.
+func (t *trial) tempDir() (string, error) {
+	dir, err := os.MkdirTemp("", "msgflux-bench-")
+	if err == nil {
+		t.storage.add(func(context.Context) error { return os.RemoveAll(dir) })
+	}
+	return dir, err
 }
 
 func onPostgres(ctx context.Context, t *trial) error { return t.useDatabase(ctx, t.server.Addr()) }

@@ -29,6 +29,7 @@ const (
 	statements  metric = "statements/s"
 	unevenness  metric = "furthest from an even share, %"
 	leftWaiting metric = "still waiting afterwards"
+	untilFirst  metric = "until the first call, ms"
 )
 
 // figures is the result of one trial.
@@ -65,7 +66,7 @@ type entrant struct {
 
 // workloads lists them all, in the report's order.
 func workloads() []workload {
-	return slices.Concat(peerWorkloads(), strainWorkloads(), featureWorkloads(), keyWorkloads(), burstWorkloads())
+	return slices.Concat(peerWorkloads(), strainWorkloads(), featureWorkloads(), keyWorkloads(), burstWorkloads(), sharingWorkloads())
 }
 
 // outcome holds a workload's trials so far, by entrant's label.
@@ -85,7 +86,7 @@ func (o outcome) values(label string, m metric) []float64 {
 // median is NaN for an entrant that did not run.
 func (o outcome) median(label string, m metric) float64 { return median(o.values(label, m)) }
 
-// goal is a figure worked out from medians, with the target that it must reach.
+// goal is a figure worked out from the trials, with the target that it must reach.
 type goal struct {
 	what, unit string
 	value      func(outcome) float64
@@ -111,6 +112,16 @@ func excess(m metric, label, other string) goal {
 // level is an entrant's figure as it stands.
 func level(m metric, label string) goal {
 	return goal{what: fmt.Sprintf("%s (%s)", label, m), value: func(o outcome) float64 { return o.median(label, m) }}
+}
+
+// worst is an entrant's highest figure in any round, for a bound that must always hold.
+func worst(m metric, label string) goal {
+	return goal{what: fmt.Sprintf("%s, worst round (%s)", label, m), value: func(o outcome) float64 {
+		if values := o.values(label, m); len(values) > 0 {
+			return slices.Max(values)
+		}
+		return math.NaN()
+	}}
 }
 
 func (g goal) atLeast(least float64) goal {
