@@ -59,7 +59,7 @@ type Admin interface {
 // State is where a delivery stands.
 type State string
 
-// The states. The last three are finished.
+// The states. Those from Completed on are finished.
 const (
 	Pending      State = "pending"    // due, or its lease has lapsed
 	Blocked      State = "blocked"    // in line behind its key; may show as pending until the next claim
@@ -69,6 +69,7 @@ const (
 	Completed    State = "completed"
 	Discarded    State = "discarded"  // by an operator
 	Superseded   State = "superseded" // by a newer message, under LatestOnly
+	Expired      State = "expired"    // its TTL ran out
 )
 
 // AnnounceRequest is the argument of [Admin.Announce].
@@ -93,6 +94,8 @@ type ConsumerStatus struct {
 	OldestDue time.Duration
 	// Share is the one in force, on a store with [Sharing].
 	Share Share
+	// Debounce is the one that is recorded, on a store with [Debouncer].
+	Debounce Debounce
 	// Hold is the hold on the whole consumer, or nil. HeldTenants counts those on its tenants.
 	Hold        *Hold
 	HeldTenants int64
@@ -103,6 +106,8 @@ type TypeStatus struct {
 	Name string
 	// Processes is how many have a current announcement for it.
 	Processes int
+	// Broadcast marks a broadcast subscription. It comes after an ordinary one of the same name.
+	Broadcast bool
 }
 
 // FindRequest is the argument of [Admin.Find]. Exactly one of ID and Key is set.

@@ -10,16 +10,20 @@ import (
 // the parts that it wants to see. New behaviour arrives as a new field here,
 // never as a method on an existing interface.
 type Capabilities struct {
-	Scheduler    Scheduler
-	Leaser       Leaser
-	Wakeups      Wakeups
-	Transactions Transactions
-	Keys         Keys
-	Periodic     Periodic
-	Admin        Admin
-	Fleet        Fleet
-	Sharing      Sharing
-	Holds        Holds
+	Scheduler      Scheduler
+	Leaser         Leaser
+	Wakeups        Wakeups
+	Transactions   Transactions
+	Keys           Keys
+	Periodic       Periodic
+	Admin          Admin
+	Fleet          Fleet
+	Sharing        Sharing
+	Holds          Holds
+	Expiry         Expiry
+	Debouncer      Debouncer
+	Broadcasts     Broadcasts
+	BatchCompleter BatchCompleter
 }
 
 // Scheduler keeps messages until they are due. Scheduled and inserted messages

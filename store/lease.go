@@ -47,6 +47,13 @@ type Want struct {
 	// payloads taken for this consumer have reached it. The first is therefore
 	// always taken. A store may stop earlier if it reports [ClaimResult.More].
 	MaxBytes int
+	// Batch, if it is above 1, is how many deliveries one handler call takes. It is set only
+	// for a consumer that has a [Share], and a store may ignore it for any other.
+	//
+	// The claim then takes batches. A batch is as many due deliveries of one type as it can
+	// hold, and under [Share.Fair] of one tenant. It counts once: for Limit, for a turn, for a token,
+	// and as running. It is running for as long as its first delivery is. A probe is a batch of one.
+	Batch int
 }
 
 // ClaimResult is the answer of [Store.Claim].
@@ -57,9 +64,11 @@ type ClaimResult struct {
 	// that another may find more. For any other, nothing claimable was left, apart
 	// from what an overlapping call had locked.
 	More []string
-	// Gates has an entry for each wanted consumer that has a [Share] or is held as a
-	// whole, unless it is paused.
+	// Gates has an entry for each wanted consumer that has a [Share] or a [Debounce], or is
+	// held as a whole, unless it is paused.
 	Gates []Gate
+	// Expired counts, by consumer, the deliveries that the claim ended. See [Expiry].
+	Expired map[string]int
 }
 
 // Delivery is a claimed message.
@@ -69,6 +78,10 @@ type Delivery struct {
 	Counts  Counts
 	// These say that it is the probe of the hold on its consumer, or on its tenant.
 	ProbesConsumer, ProbesTenant bool
+	// Joins says that it is in the batch of the delivery before it. See [Want.Batch].
+	Joins bool
+	// ExpiresIn is the time that it has left, or zero if it never expires. See [Expiry].
+	ExpiresIn time.Duration
 }
 
 // RenewRequest is the argument of [Store.Renew].
@@ -91,8 +104,8 @@ type Outcome struct {
 	Counts Counts
 	// Delay is the wait before a [Fail] is due again.
 	Delay time.Duration
-	// Error is the cause of a [Fail] or a [Bury], and empty otherwise. It is
-	// valid UTF-8 without NUL.
+	// Error is the cause of a [Fail] or a [Bury], and empty otherwise, except that an
+	// [Expire] may have the error of its last call. It is valid UTF-8 without NUL.
 	Error string
 }
 
@@ -106,6 +119,7 @@ const (
 	Bury                       // it is a dead letter: kept, and never claimed
 	Release                    // it is due again at once, ahead of deliveries that were made after it
 	Keep                       // only its counts change; the lease goes on
+	Expire                     // it is finished as [Expired]; only for a store with [Expiry]
 )
 
 // FencedResult is the answer of [Store.Renew] and [Store.Settle].

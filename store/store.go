@@ -125,6 +125,13 @@ type Message struct {
 	// earlier try of the same call. With an ID that the user chose it is random,
 	// so that the bus can tell its own repeat from a duplicate.
 	Nonce int64
+	// TTL is how long the message is of use once it is due, in whole microseconds, or zero
+	// for ever. It is always zero on a store without [Expiry].
+	TTL time.Duration
+	// DueAt is the one field that a store with [Expiry] sets itself, whatever it is given. It is
+	// a schedule's At, an occurrence's Due, or for any other message that has a TTL, the time of
+	// its insert. For the rest it is zero.
+	DueAt time.Time
 }
 
 // Subscription routes one type of message to one consumer.
@@ -136,12 +143,15 @@ type Subscription struct {
 // SubscribeRequest is the argument of [Store.Subscribe].
 type SubscribeRequest struct {
 	Add []Subscription
+	// AddBroadcast is set only for a store with [Broadcasts]. Its subscriptions are apart from
+	// those of Add, even where the names are the same.
+	AddBroadcast []Subscription
 }
 
 // SubscribeResult is the answer of [Store.Subscribe].
 type SubscribeResult struct {
-	// All is in no particular order.
-	All []Subscription
+	// All leaves out the broadcast subscriptions. Both lists are in no particular order.
+	All, Broadcast []Subscription
 }
 
 // InsertRequest is the argument of [Store.Insert].

@@ -51,15 +51,24 @@ type TxWriter interface {
 	// Complete finishes a leased delivery if the transaction commits. It
 	// reports false, and changes nothing, if the lease is not current. Of all the
 	// transactions that complete one delivery, at most one commits. After that
-	// commit the lease is stale to Settle and the delivery is never claimed. While
+	// commit the lease is stale to Renew and Settle, and the delivery is never claimed. While
 	// the transaction is open it holds up neither renewal nor other deliveries,
 	// unless the database has only one writer.
 	//
-	// The bus always follows Complete with a [Fail], [Bury] or [Release] for the
+	// The bus always follows Complete with an outcome for the
 	// same lease, which takes effect only if the transaction did not commit. A store
 	// may wait for that call, or for the lease to lapse, before it moves the
 	// key's line on and counts the delivery as finished.
 	Complete(ctx context.Context, req CompleteRequest) (bool, error)
+}
+
+// BatchCompleter is the fast path for a batch handler's transaction. Without it the bus calls
+// [TxWriter.Complete] for each delivery.
+type BatchCompleter interface {
+	// CompleteAll is [TxWriter.Complete] for up to 10,000 deliveries of one consumer, through a
+	// transaction that [Transactions.Bind] takes. It reports false, and changes nothing, if any
+	// of the leases is not current.
+	CompleteAll(ctx context.Context, tx Tx, reqs []CompleteRequest) (bool, error)
 }
 
 // CompleteRequest is the argument of [TxWriter.Complete].

@@ -3,6 +3,8 @@
 // A payload is JSON, either as it is ([Plain]) or in a frame ([Brotli]): the
 // JSON's length and its CRC-32C, each four bytes big-endian, then the Brotli
 // stream. Brotli has no checksum and no bound on expansion; the frame adds both.
+// A payload that a user's codec wrote is [Named]: one byte for the length of the codec's
+// name, the name, one byte that is Plain or Brotli, and the codec's output in that form.
 // Headers are a JSON object of strings, or nothing.
 package codec
 
@@ -14,6 +16,7 @@ import (
 	"fmt"
 	"hash/crc32"
 	"io"
+	"slices"
 	"sync"
 
 	"github.com/andybalholm/brotli"
@@ -23,6 +26,7 @@ import (
 const (
 	Plain  uint8 = 0
 	Brotli uint8 = 1
+	Named  uint8 = 2
 )
 
 // MaxPayload is the most JSON that any message may hold.
@@ -60,10 +64,25 @@ func Pack(data []byte, above int) (payload []byte, encoding uint8, err error) {
 	return buf.Bytes(), Brotli, nil
 }
 
-// Known reports whether [Unpack] can read an encoding. A later release may add others.
-func Known(encoding uint8) bool { return encoding <= Brotli }
+// Name wraps what Pack returned for the output of a user's codec, whose name has 1 to 255 bytes.
+func Name(name string, payload []byte, encoding uint8) ([]byte, uint8) {
+	return slices.Concat([]byte{byte(len(name))}, []byte(name), []byte{encoding}, payload), Named
+}
 
-// Unpack returns the JSON of a stored payload, which may share its memory.
+// NameOf returns the name of the user's codec that wrote a payload. It is empty for JSON, and
+// for a payload that is corrupt.
+func NameOf(payload []byte, encoding uint8) string {
+	if encoding != Named || len(payload) == 0 || len(payload) < int(payload[0])+2 {
+		return ""
+	}
+	return string(payload[1 : 1+int(payload[0])])
+}
+
+// Known reports whether [Unpack] can read an encoding. A later release may add others.
+func Known(encoding uint8) bool { return encoding <= Named }
+
+// Unpack returns the JSON of a stored payload, or what the codec that [NameOf] gives wrote.
+// The result may share the payload's memory.
 // Whatever the input, it expands no more than [MaxPayload].
 func Unpack(payload []byte, encoding uint8) ([]byte, error) {
 	switch encoding {
@@ -71,6 +90,12 @@ func Unpack(payload []byte, encoding uint8) ([]byte, error) {
 		return payload, nil
 	case Brotli:
 		return decompress(payload)
+	case Named:
+		size := len(NameOf(payload, encoding))
+		if size == 0 || payload[1+size] > Brotli {
+			return nil, errors.New("the codec's name on the payload is corrupt")
+		}
+		return Unpack(payload[2+size:], payload[1+size])
 	default:
 		return nil, fmt.Errorf("payload has unknown encoding %d", encoding)
 	}
