@@ -67,10 +67,11 @@ func (b *durableBuffer) insert(ctx context.Context, msgs []store.Message, token 
 		if i := slices.IndexFunc(res.Leased, func(o store.Offer) bool { return o.Consumer == c.name }); i >= 0 {
 			leases = make([]*lease.Lease, len(res.Leased[i].Messages))
 			for k, m := range res.Leased[i].Messages {
-				leases[k] = c.newLease(asked, &store.Delivery{Message: msgs[m], Lease: store.Lease{Consumer: c.name, Seq: res.Placements[m].Seq, Token: token}})
+				d := store.Delivery{Message: msgs[m], Lease: store.Lease{Consumer: c.name, Seq: res.Placements[m].Seq, Token: token}, ExpiresIn: msgs[m].TTL}
+				leases[k] = c.newLease(asked, &d)
 			}
 		}
-		c.accept(leases, len(offer.Messages), asked.Sent)
+		c.accept(leases, len(offer.Messages), asked.Sent, false)
 	}
 	b.source.wakeups.Wake(res.Waiting)
 	return res.Placements, err

@@ -6,11 +6,11 @@ import (
 	"math/rand/v2"
 	"time"
 
-	"github.com/msgflux-go/msgflux/internal/codec"
 	"github.com/msgflux-go/msgflux/internal/dispatch"
 	"github.com/msgflux-go/msgflux/internal/gate"
 	"github.com/msgflux-go/msgflux/internal/lease"
 	"github.com/msgflux-go/msgflux/internal/loop"
+	"github.com/msgflux-go/msgflux/internal/text"
 	"github.com/msgflux-go/msgflux/internal/wakeup"
 	"github.com/msgflux-go/msgflux/store"
 )
@@ -26,7 +26,7 @@ const (
 	// minTrials is how many tries a suspect gets even with no redeliveries, since
 	// one may end in a crash or an outage that is not its fault.
 	minTrials = 3
-	// unknownDelay is the least time for which a message that this release cannot read is left alone.
+	// unknownDelay is the least time for which a message that this process cannot read is left alone.
 	unknownDelay = 5 * time.Second
 )
 
@@ -42,28 +42,40 @@ type durableJob struct {
 	route    *route
 	consumer *durableConsumer
 	result   *dispatch.Result // what to report once the outcome is stored, if anything
+	joins    bool             // the store put it in the batch of the delivery before it
 }
 
 // newLease makes the job for a delivery, and returns its lease, whose Holder it is.
 func (c *durableConsumer) newLease(asked gate.Request, d *store.Delivery) *lease.Lease {
-	j := &durableJob{msg: d.Message, route: c.routes[d.Message.Type], consumer: c}
+	j := &durableJob{msg: d.Message, route: c.routes[d.Message.Type], consumer: c, joins: d.Joins}
 	j.job.Init(&j.msg, &j.route.Route, j, d.Counts.Attempts)
+	if d.ExpiresIn > 0 {
+		j.job.Expires = new(asked.Sent.Add(d.ExpiresIn))
+	}
 	j.lease.Lease, j.lease.Counts, j.lease.Holder = d.Lease, d.Counts, j
 	j.pass.Init(c.gate, asked, d, &j.msg, &j.lease.Lease)
 	return &j.lease
 }
 
-func (j *durableJob) Size() int      { return len(j.msg.Payload) }
+func (j *durableJob) size() int      { return len(j.msg.Payload) }
 func (j *durableJob) Tenant() string { return j.msg.Tenant }
-func (j *durableJob) Runnable() bool {
-	return codec.Known(j.msg.Encoding) && !j.suspect() && !j.exhausted()
+func (j *durableJob) runnable() bool {
+	return j.route.codecs.lacking(&j.msg) == nil && !j.suspect() && !j.exhausted()
 }
-func (j *durableJob) Release()         { j.consumer.source.leases.Release(&j.lease) }
-func (j *durableJob) RunSuspect() bool { return j.consumer.Requeue(j) }
-func (j *durableJob) Lose()            { j.job.Cancel(ErrLeaseLost) }
-func (j *durableJob) InTx() bool       { return j.lease.InTx.Load() }
+func (j *durableJob) Release()      { j.consumer.source.leases.Release(&j.lease) }
+func (j *durableJob) Stopped() bool { return j.pass.Stopped() }
+func (j *durableJob) Lose()         { j.job.Cancel(ErrLeaseLost) }
+func (j *durableJob) InTx() bool    { return j.lease.InTx.Load() }
 
 func (j *durableJob) Admit() (time.Duration, error) { return j.pass.Admit() }
+
+// RunSuspect runs a batch consumer's suspect as a batch of one.
+func (j *durableJob) RunSuspect() bool {
+	if j.consumer.batched {
+		return j.consumer.Requeue(j.consumer.newBatch([]*dispatch.Job{&j.job}, false))
+	}
+	return j.consumer.Requeue(j)
+}
 
 func (j *durableJob) Judge(r dispatch.Result) dispatch.Result {
 	j.consumer.Failed(j)
@@ -85,17 +97,18 @@ func (j *durableJob) exhausted() bool {
 	return j.lease.Counts.Failures > j.route.redeliveries && (!j.suspect() || j.lease.Counts.Failures >= minTrials)
 }
 
-// handleUnqueued deals with a delivery that is not Runnable, or came during Shutdown.
+// handleUnqueued deals with a delivery that cannot simply be queued.
 func (j *durableJob) handleUnqueued() {
-	switch s := j.consumer.source; {
-	case !codec.Known(j.msg.Encoding):
+	switch s, lacking := j.consumer.source, j.route.codecs.lacking(&j.msg); {
+	case lacking != nil:
+		j.consumer.telemetry.Unreadable()
 		s.unknownLog.Do(func() {
-			s.cfg.logger.Warn("msgflux: leaving messages in an unknown encoding for a newer release", j.job.LogArgs("encoding", j.msg.Encoding)...)
+			s.cfg.logger.Warn("msgflux: leaving messages for a process that can read them", j.job.LogArgs("error", lacking)...)
 		})
 		// The wait is random so that this process is not always the first to look again.
 		j.settle(store.Outcome{
 			Action: store.Fail, Counts: j.lease.Counts, Delay: unknownDelay + rand.N(unknownDelay),
-			Error: fmt.Sprintf("msgflux: the payload has the unknown encoding %d, and waits for a process that knows it", j.msg.Encoding),
+			Error: text.CleanError(lacking.Error() + "; it waits for a process that can read it"),
 		}, lease.Lazy)
 	case j.exhausted():
 		cause := fmt.Errorf("msgflux: it has failed more often than WithRedelivery(%d) allows", j.route.redeliveries)
@@ -104,7 +117,7 @@ func (j *durableJob) handleUnqueued() {
 		}
 		j.result = new(dispatch.Failure(cause))
 		j.settle(store.Outcome{Action: store.Bury, Counts: j.lease.Counts, Error: j.result.Text}, lease.Lazy)
-	case j.suspect():
+	case j.suspect() && !(j.joins && j.consumer.gate.Share().Limited()): // it needs a place of its own
 		s.leases.QueueSuspect(&j.lease)
 	default:
 		j.Release()
@@ -132,6 +145,8 @@ func (j *durableJob) Done(_ *dispatch.Job, r dispatch.Result) {
 	switch r.Verdict {
 	case dispatch.Succeeded:
 		out.Action = store.Complete
+	case dispatch.Expired:
+		out.Action, out.Error = store.Expire, r.Text
 	case dispatch.Interrupted:
 		out.Action, out.Counts.Lapses = store.Release, j.lease.Counts.Lapses
 	case dispatch.Postponed, dispatch.Held:
@@ -147,6 +162,9 @@ func (j *durableJob) Done(_ *dispatch.Job, r dispatch.Result) {
 		if out.Counts.Failures++; r.Verdict == dispatch.Failed && out.Counts.Failures <= j.route.redeliveries {
 			out.Action, out.Delay = store.Fail, redeliveryDelay(j.route.redeliveryDelay, out.Counts.Failures)
 		}
+	}
+	if j.job.Expires != nil { // it must come up in time to expire, and free its key
+		out.Delay = min(out.Delay, max(time.Until(*j.job.Expires), 0))
 	}
 	j.logHolds(changes, r)
 	j.settle(out, haste, changes...)
@@ -187,11 +205,13 @@ func (j *durableJob) settle(out store.Outcome, haste lease.Haste, changes ...sto
 
 // Settled frees the job's room, and reports a failure that the store has recorded.
 func (j *durableJob) Settled(out store.Outcome, applied bool) {
-	j.consumer.Settled(j.Size())
+	j.consumer.Settled(j.size())
 	if j.pass.Settled() {
 		j.consumer.source.wakeups.Wake([]string{wakeup.Check})
 	}
 	switch log := j.consumer.source.cfg.logger; {
+	case applied && out.Action == store.Expire:
+		j.consumer.telemetry.Expired(1)
 	case !applied || j.result == nil:
 	case out.Action == store.Bury:
 		j.route.Telemetry.Buried()

@@ -1,6 +1,8 @@
 package msgflux
 
 import (
+	"cmp"
+	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -34,7 +36,7 @@ type publication struct {
 	began   time.Time
 	handler *dispatch.Job // the handler that is publishing, if any
 
-	batch
+	copyBatch
 	types []*messageType // each type once
 	bytes int
 	// resolved is set by whoever decides whether the at-most-once copies are queued or
@@ -65,6 +67,9 @@ func (p *publication) checkStorable(caps store.Capabilities) error {
 	if caps.Sharing == nil && slices.ContainsFunc(p.Msgs, func(m store.Message) bool { return m.Tenant != "" }) {
 		return unsupported("a tenant, from WithTenant or MessageTenant,", "Sharing")
 	}
+	if caps.Expiry == nil && p.ttl > 0 {
+		return unsupported("WithTTL", "Expiry")
+	}
 	return nil
 }
 
@@ -75,7 +80,7 @@ type encoder struct {
 }
 
 // add encodes one more message of a publication, all but its headers.
-func (e *encoder) add(p *publication, value any) (*messageType, error) {
+func (e *encoder) add(ctx context.Context, p *publication, value any) (*messageType, error) {
 	v := reflect.ValueOf(value)
 	if !v.IsValid() {
 		return nil, errNilMessage
@@ -91,8 +96,11 @@ func (e *encoder) add(p *publication, value any) (*messageType, error) {
 		return nil, fmt.Errorf("%w (a nil %T)", errNilMessage, value)
 	}
 
-	msg := store.Message{ID: p.id, Type: mt.name, Key: p.key, Tenant: p.tenant, PublishedAt: p.began.Truncate(time.Microsecond)}
-	if err := e.fill(&msg, mt, value); err != nil {
+	msg := store.Message{ID: p.id, Type: mt.Name, Key: p.key, Tenant: p.tenant, PublishedAt: p.began.Truncate(time.Microsecond)}
+	if msg.TTL = p.ttl; p.ttl > 0 {
+		msg.DueAt = p.began // for the copies in memory; the store sets its own
+	}
+	if err := e.fill(ctx, &msg, mt, value); err != nil {
 		return nil, err
 	}
 	if msg.ID == "" {
@@ -108,12 +116,13 @@ func (e *encoder) add(p *publication, value any) (*messageType, error) {
 	return mt, p.grow(len(msg.Payload))
 }
 
-func (e *encoder) fill(msg *store.Message, mt *messageType, value any) error {
+func (e *encoder) fill(ctx context.Context, msg *store.Message, mt *messageType, value any) error {
 	var data []byte
+	var codecName string
 	err := usercode.Protect(func() (err error) {
-		v := mt.codec.Value(value)
+		v := mt.Value(value)
 		msg.Key, msg.Tenant = v.Key(msg.Key), v.Tenant(msg.Tenant)
-		data, err = v.JSON()
+		data, codecName, err = e.registry.cfg.codecs.marshal(ctx, value, v)
 		return err
 	})
 	if err != nil {
@@ -126,11 +135,14 @@ func (e *encoder) fill(msg *store.Message, mt *messageType, value any) error {
 		return fmt.Errorf("msgflux: the MessageTenant of %s %w", msg.Type, err)
 	}
 	if len(data) > e.registry.cfg.maxPayload {
-		return fmt.Errorf("%w: %s is %d bytes of JSON, above the limit of %d; see WithMaxPayloadSize",
-			ErrTooLarge, msg.Type, len(data), e.registry.cfg.maxPayload)
+		return fmt.Errorf("%w: %s is %d bytes of %s, above the limit of %d; see WithMaxPayloadSize",
+			ErrTooLarge, msg.Type, len(data), cmp.Or(codecName, "JSON"), e.registry.cfg.maxPayload)
 	}
 	if msg.Payload, msg.Encoding, err = codec.Pack(data, e.registry.cfg.compressAbove); err != nil {
 		return fmt.Errorf("msgflux: encode %s: %w", msg.Type, err)
+	}
+	if codecName != "" {
+		msg.Payload, msg.Encoding = codec.Name(codecName, msg.Payload, msg.Encoding)
 	}
 	return nil
 }

@@ -41,12 +41,18 @@ type Delivery struct {
 	Headers map[string]string
 	// PublishedAt is when Publish or Schedule was called, by that process's clock.
 	PublishedAt time.Time
+	// DueAt is when the message was first due: the time that it was scheduled for, or else when it
+	// was published. On a store without the Expiry capability it is always PublishedAt.
+	DueAt time.Time
+	// ExpiresAt is when it expires, or zero if it does not. See [WithTTL].
+	ExpiresAt time.Time
 }
 
 // DeliveryFromContext returns the delivery behind a handler's context. It
-// reports false for any other context.
+// reports false for any other context, and for that of a batch handler, which
+// has [DeliveriesFromContext].
 func DeliveryFromContext(ctx context.Context) (Delivery, bool) {
-	if j := dispatch.FromContext(ctx); j != nil {
+	if j := dispatch.FromContext(ctx); j != nil && !j.Batched() {
 		return deliveryOf(j), true
 	}
 	return Delivery{}, false
@@ -55,10 +61,17 @@ func DeliveryFromContext(ctx context.Context) (Delivery, bool) {
 func deliveryOf(j *dispatch.Job) Delivery {
 	// Corrupt headers fail the dispatch before any handler can ask for them.
 	headers, _ := codec.UnpackHeaders(j.Msg.Headers)
-	return Delivery{
+	d := Delivery{
 		ID: j.Msg.ID, Type: j.Msg.Type, Consumer: j.Route.Consumer, Key: j.Msg.Key, Tenant: j.Msg.Tenant,
-		Attempt: j.Attempts(), Headers: headers, PublishedAt: j.Msg.PublishedAt,
+		Attempt: j.Attempts(), Headers: headers, PublishedAt: j.Msg.PublishedAt, DueAt: j.Msg.DueAt.Round(0),
 	}
+	if d.DueAt.IsZero() {
+		d.DueAt = d.PublishedAt
+	}
+	if j.Expires != nil {
+		d.ExpiresAt = d.DueAt.Add(j.Msg.TTL)
+	}
+	return d
 }
 
 // engine runs handlers. Each consumer has a lane in one scheduler, whose tasks are

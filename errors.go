@@ -68,6 +68,8 @@ func RetryAfter(d time.Duration, err error) error {
 func invalid(err error) error {
 	if err == nil {
 		return nil
+	} else if _, passing := errors.AsType[codecError](err); passing {
+		return err
 	}
 	return invalidError{err}
 }

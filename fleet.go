@@ -17,12 +17,14 @@ import (
 // order and retention that it asks for. The store puts the strictest that any
 // live process asks for in force.
 type membership struct {
-	caps     store.Capabilities
-	process  string
-	duration time.Duration // for which the store believes one heartbeat
-	serves   []store.Subscription
-	asks     map[string]store.Terms
-	shares   map[string]store.Share
+	caps       store.Capabilities
+	process    string
+	duration   time.Duration // for which the store believes one heartbeat
+	serves     []store.Subscription
+	broadcasts []store.Subscription
+	debounces  map[string]store.Debounce
+	asks       map[string]store.Terms
+	shares     map[string]store.Share
 	// orderChanged is told when another order comes in force for a consumer.
 	orderChanged func(consumer string, order store.Order)
 	log          *slog.Logger
@@ -37,17 +39,28 @@ func newMembership(r *registry, orderChanged func(string, store.Order), o *loop.
 	m := &membership{
 		caps: r.caps, process: uuid.NewString(), duration: max(r.cfg.leaseDuration, 3*time.Second),
 		asks: map[string]store.Terms{}, shares: map[string]store.Share{}, orders: map[string]store.Order{},
-		orderChanged: orderChanged, log: r.cfg.logger, outage: o,
+		debounces: map[string]store.Debounce{}, orderChanged: orderChanged, log: r.cfg.logger, outage: o,
 	}
 	for _, c := range r.with(AtLeastOnce) {
 		m.asks[c.name], m.orders[c.name] = store.Terms{Order: c.order(), Retention: r.cfg.retention}, c.order()
-		m.shares[c.name] = c.share()
-		for name := range c.routes {
-			m.serves = append(m.serves, store.Subscription{Consumer: c.name, Type: name})
-		}
+		m.shares[c.name], m.debounces[c.name] = c.share(), c.debounce
+		m.serves = append(m.serves, c.subscriptions()...)
+	}
+	for _, c := range r.with(Broadcast) {
+		m.broadcasts = append(m.broadcasts, c.subscriptions()...)
 	}
 	return m
 }
+
+func (c *consumer) subscriptions() (subs []store.Subscription) {
+	for name := range c.routes {
+		subs = append(subs, store.Subscription{Consumer: c.name, Type: name})
+	}
+	return subs
+}
+
+// hasConsumers reports whether any of this process's consumers is fed from the store.
+func (m *membership) hasConsumers() bool { return len(m.serves)+len(m.broadcasts) > 0 }
 
 // declare states the terms that this process asks for, and acts on the answer.
 func (m *membership) declare(ctx context.Context) error {
@@ -111,12 +124,20 @@ func (m *membership) setShares(ctx context.Context) error {
 	return m.caps.Sharing.SetShares(ctx, m.shares)
 }
 
-// announce tells operators and other processes which subscriptions are served here.
-func (m *membership) announce(ctx context.Context) error {
-	if m.caps.Admin == nil || len(m.serves) == 0 {
+// setDebounces is setShares for debounces.
+func (m *membership) setDebounces(ctx context.Context) error {
+	if m.caps.Debouncer == nil || len(m.debounces) == 0 {
 		return nil
 	}
-	return m.caps.Admin.Announce(ctx, store.AnnounceRequest{Process: m.process, Serves: m.serves, Duration: m.duration})
+	return m.caps.Debouncer.SetDebounces(ctx, m.debounces)
+}
+
+// announce tells operators and other processes which subscriptions are served here.
+func (m *membership) announce(ctx context.Context) error {
+	if m.caps.Admin == nil || !m.hasConsumers() {
+		return nil
+	}
+	return m.caps.Admin.Announce(ctx, store.AnnounceRequest{Process: m.process, Serves: slices.Concat(m.serves, m.broadcasts), Duration: m.duration})
 }
 
 // run sends the heartbeats, and sends one again soon if it fails.
@@ -130,7 +151,7 @@ func (m *membership) run(ctx context.Context) {
 // withdraw takes back the announcement and the declaration. If it fails, both
 // run out by themselves.
 func (m *membership) withdraw(ctx context.Context) {
-	if m.caps.Admin != nil && len(m.serves) > 0 {
+	if m.caps.Admin != nil && m.hasConsumers() {
 		_ = m.caps.Admin.Announce(ctx, store.AnnounceRequest{Process: m.process})
 	}
 	if m.caps.Fleet != nil && len(m.asks) > 0 {

@@ -65,7 +65,13 @@ func assemble(r *registry, periodics []periodic, a *admission) *parts {
 	p.intake, p.claims, p.services = loop.NewGroup(), loop.NewGroup(), loop.NewGroup()
 	p.polling = newPollingSource(p.intake.Context(), r, p.engine, h)
 	p.membership = newMembership(r, p.polling.setOrder, h.outage("record its consumers"))
-	p.purger = &purger{cfg: cfg, storeKeepsRetention: r.caps.Fleet != nil, own: p.membership.asks, outage: loop.NewOutage(cfg.logger, "purge")}
+	p.purger = &purger{
+		cfg: cfg, storeKeepsRetention: r.caps.Fleet != nil, own: p.membership.asks, hasConsumers: p.membership.hasConsumers(),
+		outage: loop.NewOutage(cfg.logger, "purge"),
+	}
+	for _, c := range r.with(Broadcast) {
+		p.polling.readers[c.name] = newBroadcastReader(r, c, p.memory, h.outage("read broadcasts"))
+	}
 
 	// In an outage, a type with at-most-once consumers is published by the cache's last
 	// list. So a bus that has such consumers keeps that list fresh while it is idle.
@@ -106,14 +112,20 @@ func (p *parts) prepare(ctx context.Context) (err error) {
 	// The terms come first, so that they cover a new consumer's first message.
 	step("record order and retention", p.membership.declare)
 	step("record shared limits", p.membership.setShares)
-	step("subscribe", func(ctx context.Context) error { return p.publisher.subscriptions.Subscribe(ctx, p.membership.serves) })
+	step("record debounces", p.membership.setDebounces)
+	step("subscribe", func(ctx context.Context) error {
+		return p.publisher.subscriptions.Subscribe(ctx, store.SubscribeRequest{Add: p.membership.serves, AddBroadcast: p.membership.broadcasts})
+	})
 	// Until then, another process's cache may still say that a type has no consumer.
 	knownToAll := time.Now().Add(subcache.TrustAbsence)
 	for _, t := range p.periodics {
 		step("define "+t.name, t.define)
 	}
+	for _, r := range p.polling.readers {
+		step("read broadcasts", r.begin)
+	}
 	step("announce", p.membership.announce)
-	if err == nil && len(p.polling.byName) > 0 {
+	if err == nil && p.membership.hasConsumers() {
 		loop.Sleep(ctx, time.Until(knownToAll))
 	}
 	return cmp.Or(err, ctx.Err())
@@ -139,13 +151,18 @@ func (p *parts) start() {
 	for _, t := range p.periodics {
 		p.intake.Go(t.run)
 	}
+	for _, r := range p.polling.readers {
+		p.intake.Go(r.run)
+	}
+	if p.membership.hasConsumers() {
+		p.services.Go(p.membership.run)
+		p.intake.Go(p.polling.wakeups.RunListener)
+	}
 	if len(p.polling.byName) == 0 {
 		return
 	}
-	p.services.Go(p.membership.run)
 	p.services.Go(p.polling.leases.RunRenewals)
 	p.services.Go(p.polling.leases.RunWriter)
-	p.intake.Go(p.polling.wakeups.RunListener)
 	p.intake.Go(p.polling.gates.Run)
 	for _, track := range []prefetch.Track{prefetch.Together, prefetch.Apart} {
 		p.claims.Go(func(stopping context.Context) { p.polling.run(p.services.Context(), stopping, track) })
@@ -157,6 +174,7 @@ func (p *parts) start() {
 func (p *parts) stopIntake() {
 	p.admission.set(draining)
 	p.memory.RefuseNonHandlers()
+	p.memory.hurry()
 	if p.cfg.store != nil {
 		p.intake.Cancel()
 		p.claims.Cancel()
@@ -179,7 +197,7 @@ func (p *parts) stop(graceful context.Context) error {
 
 	p.admission.set(closed)
 	sleepers, left := p.engine.Stop(ErrClosed), p.memory.Close()
-	reports.Go(func() { p.memory.drop(left, DroppedAtShutdown, nil) })
+	reports.Go(func() { p.memory.drop(append(left, p.memory.closeBatches()...), DroppedAtShutdown, nil) })
 	for _, t := range sleepers {
 		reports.Go(func() { t.Interrupt(ErrClosed) })
 	}
@@ -190,7 +208,7 @@ func (p *parts) stop(graceful context.Context) error {
 	stuck := p.engine.Join(handlers)
 	for _, t := range stuck {
 		j := t.(*dispatch.Job)
-		if _, durable := j.Origin.(*durableJob); !durable {
+		if _, durable := j.Origin.(dispatch.Leased); !durable {
 			reports.Go(func() { j.Abandon(errors.New("its handler was still running")) })
 		}
 	}

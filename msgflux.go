@@ -4,13 +4,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/msgflux-go/msgflux/internal/dispatch"
 	"github.com/msgflux-go/msgflux/internal/loop"
 	"github.com/msgflux-go/msgflux/internal/probe"
 	"github.com/msgflux-go/msgflux/internal/telemetry"
+	"github.com/msgflux-go/msgflux/store"
 )
 
 // Bus carries messages from publishers to consumers. Make one with [New], add
@@ -49,7 +52,7 @@ func New(opts ...Option) (*Bus, error) {
 		b.registry.caps = cfg.store.Capabilities()
 	}
 	if observer, ok := cfg.store.(probe.Observer); ok {
-		observer.Attach(b.busy)
+		observer.Attach(probe.Bus{Busy: b.busy, Decode: b.decode})
 	}
 	return b, nil
 }
@@ -221,8 +224,26 @@ func (b *Bus) enter(ctx context.Context) (handler *dispatch.Job, err error) {
 
 // busy tells msgfluxtest whether the bus has work. A publish in a transaction counts
 // only once that has committed.
-func (b *Bus) busy() bool {
-	return b.admission.check(false) == nil && (b.parts.seeCommits(context.Background()) != nil || !b.admission.empty() || !b.parts.engine.Idle())
+func (b *Bus) busy(horizon time.Duration) bool {
+	if b.admission.check(false) != nil {
+		return false
+	}
+	p := b.parts
+	// Work moves from each of these to the next, so they are asked in this order.
+	busy := p.seeCommits(context.Background()) != nil || !b.admission.empty()
+	for _, r := range p.polling.readers {
+		busy = busy || r.behind()
+	}
+	return busy || p.memory.lingering(horizon) || !p.engine.Idle() || p.memory.lingering(horizon)
+}
+
+// decode lets msgfluxtest read a message as a handler would.
+func (b *Bus) decode(msg *store.Message, into any) error {
+	mt, err := b.registry.typeOf(reflect.TypeOf(into))
+	if err != nil {
+		return err
+	}
+	return b.registry.cfg.codecs.unmarshal(context.Background(), mt.Type, msg, into)
 }
 
 // phase is where a bus is in its life.

@@ -51,6 +51,7 @@ type config struct {
 	promotionInterval time.Duration
 	leaseDuration     time.Duration
 
+	codecs         codecs
 	store          store.Store
 	logger         *slog.Logger
 	tracerProvider trace.TracerProvider
@@ -140,7 +141,7 @@ func WithMaxParallelism(n int) Option {
 	return busOption(func(c *config) error { return set(&c.parallelism, n, 1, maxHandlers, "WithMaxParallelism") })
 }
 
-// WithMaxPayloadSize limits a message's JSON, before compression. The default
+// WithMaxPayloadSize limits a message's JSON, or its codec's output, before compression. The default
 // is 64 KiB and the most is 16 MiB.
 func WithMaxPayloadSize(bytes int) Option {
 	return busOption(func(c *config) error { return set(&c.maxPayload, bytes, 1, codec.MaxPayload, "WithMaxPayloadSize") })

@@ -9,13 +9,14 @@ import (
 	"time"
 
 	"github.com/msgflux-go/msgflux/internal/dispatch"
+	"github.com/msgflux-go/msgflux/store"
 )
 
 // ConsumerOption configures a consumer in [Register].
 //
 // A name may be registered for several types. WithConcurrency,
-// WithChannelCapacity, WhenFull, Fair, WithBreaker, the limits and the key options
-// then cover all of them: give each on any of the registrations, or the same on several.
+// WithChannelCapacity, WhenFull, WithBatch, Fair, WithBreaker, the limits and the key
+// options then cover all of them: give each on any of the registrations, or the same on several.
 // The other options belong to the one registration.
 type ConsumerOption interface{ applyConsumer(*consumerConfig) error }
 
@@ -48,12 +49,15 @@ type limits struct {
 	ordered     bool
 	pastDead    bool
 	latestOnly  bool
+	debounce    store.Debounce
+	batching    batching
 	sharing
 }
 
 type consumerConfig struct {
 	handling
 	limits
+	onGap func(context.Context)
 }
 
 type consumerOption func(*consumerConfig) error
@@ -184,6 +188,31 @@ func LatestOnly() ConsumerOption {
 	return consumerOption(func(c *consumerConfig) error { c.latestOnly = true; return nil })
 }
 
+// Debounce is [LatestOnly] with a wait. A key's latest message runs once the key has been quiet for
+// the given time, or maxWait after the first that has not been handled. The last value always
+// runs, and a message without a key runs at once. For an at-most-once consumer, Shutdown runs what waits.
+func Debounce(quiet, maxWait time.Duration) ConsumerOption {
+	return consumerOption(func(c *consumerConfig) error {
+		c.latestOnly = true
+		return cmp.Or(
+			set(&c.debounce.Quiet, quiet, time.Millisecond, maxDuration, "Debounce: the quiet period"),
+			set(&c.debounce.MaxWait, maxWait, quiet, maxDuration, "Debounce: maxWait"))
+	})
+}
+
+// checkKind refuses a registration whose handler or options do not suit its consumer.
+func (cfg *consumerConfig) checkKind(c *consumer, batched bool) error {
+	switch {
+	case batched != c.batched:
+		return errors.New("one name cannot have handlers from both Register and RegisterBatch, since its limits count calls; use two names")
+	case !batched && cfg.batching.Max > 0:
+		return errors.New("WithBatch is for RegisterBatch")
+	case cfg.onGap != nil && c.semantics != Broadcast:
+		return errors.New("WithGapHandler is for Broadcast consumers")
+	}
+	return nil
+}
+
 // merge adds the limits of another registration of the same consumer.
 func (l limits) merge(o limits) (limits, error) {
 	if l.modeGiven && o.modeGiven && l.whenFull != o.whenFull {
@@ -196,6 +225,8 @@ func (l limits) merge(o limits) (limits, error) {
 		agree(&l.capacity, o.capacity, "WithChannelCapacity"),
 		agree(&l.rate, o.rate, "WithRateLimit"),
 		agree(&l.burst, o.burst, "WithRateLimit"),
+		agree(&l.debounce, o.debounce, "Debounce"),
+		agree(&l.batching, o.batching, "WithBatch"),
 		l.sharing.merge(o.sharing))
 	return l, err
 }
@@ -212,11 +243,11 @@ func agree[T comparable](dst *T, v T, option string) error {
 func (l limits) check(s Semantics) error {
 	switch {
 	case l.ordered && l.latestOnly:
-		return errors.New("it cannot have both Ordered and LatestOnly")
+		return errors.New("it cannot have both Ordered and LatestOnly or Debounce")
 	case l.pastDead && !l.ordered:
 		return errors.New("ContinuePastDeadLetters needs Ordered")
 	case l.latestOnly && l.whenFull != Wait:
-		return errors.New("LatestOnly cannot be combined with a drop mode in WhenFull, which could lose a key's last value")
+		return errors.New("LatestOnly or Debounce cannot be combined with a drop mode in WhenFull, which could lose a key's last value")
 	case s == AtLeastOnce && l.whenFull != Wait:
 		return errors.New("WhenFull is for at-most-once consumers; an at-least-once consumer drops nothing")
 	}
@@ -230,8 +261,8 @@ func idleOptions(s Semantics, opts []ConsumerOption) (names []string) {
 		_ = opt.applyConsumer(&given) // they have been checked
 	}
 	for name, idle := range map[string]bool{
-		"WithRedelivery":          s == AtMostOnce && given.redeliveries >= 0,
-		"ContinuePastDeadLetters": s == AtMostOnce && given.pastDead,
+		"WithRedelivery":          s != AtLeastOnce && given.redeliveries >= 0,
+		"ContinuePastDeadLetters": s != AtLeastOnce && given.pastDead,
 		"WithChannelCapacity":     s == AtLeastOnce && given.capacity > 0,
 		"WithDropHandler":         s == AtLeastOnce && given.onDrop != nil,
 	} {

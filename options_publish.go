@@ -2,6 +2,7 @@ package msgflux
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/msgflux-go/msgflux/internal/text"
 	"github.com/msgflux-go/msgflux/store"
@@ -31,6 +32,7 @@ type publishConfig struct {
 	noWait      bool
 	id, key     string
 	tenant      string
+	ttl         time.Duration
 	headers     map[string]string
 	headerBytes int
 	tx          store.Tx
@@ -106,6 +108,18 @@ func WithKey(key string) PublishOption {
 		}
 		c.key = key
 		return nil
+	})
+}
+
+// WithTTL says for how long the message is of use, from when it is first due: now, or the time
+// that it is scheduled for. After that no handler call starts, and retries do not restart it. A
+// durable message then ends as expired, by the store's clock, and frees its key. Any other is
+// dropped with [DroppedExpired]. A dead letter that is replayed no longer expires.
+func WithTTL(d time.Duration) PublishOption {
+	return publishOption(func(c *publishConfig) error {
+		err := set(&c.ttl, d, time.Millisecond, maxDuration, "WithTTL")
+		c.ttl = c.ttl.Truncate(time.Microsecond)
+		return err
 	})
 }
 

@@ -50,7 +50,7 @@ func Every[T any](b *Bus, name, cronSpec string, build func(due time.Time) T) er
 		if err != nil {
 			return err
 		}
-		b.periodics = append(b.periodics, periodic{name, mt.name, spec, func(due time.Time) any { return build(due) }})
+		b.periodics = append(b.periodics, periodic{name, mt.Name, spec, func(due time.Time) any { return build(due) }})
 		return nil
 	})
 }
@@ -114,8 +114,8 @@ func (t *periodicRunner) run(ctx context.Context) {
 			continue
 		}
 		p := newPublication(publishConfig{}, nil, 1)
-		if err := usercode.Isolate(ctx, func(context.Context) error {
-			return cmp.Or(t.publisher.add(p, t.build(due)), p.checkStorable(t.publisher.caps))
+		if err := usercode.Isolate(ctx, func(ctx context.Context) error {
+			return cmp.Or(t.publisher.add(ctx, p, t.build(due)), p.checkStorable(t.publisher.caps))
 		}); err != nil {
 			if ctx.Err() == nil {
 				t.log.Error("msgflux: skipped an occurrence whose message could not be built", "name", t.name, "due", due, "error", err)
@@ -123,6 +123,7 @@ func (t *periodicRunner) run(ctx context.Context) {
 			t.state.Mark = due
 			continue
 		}
+		p.Msgs[0].DueAt = due
 		if t.admission.enter(false) != nil {
 			return
 		}

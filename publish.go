@@ -35,7 +35,7 @@ type Publisher interface {
 // A handler that publishes should pass on its own context. That continues the
 // trace, prevents deadlocks between full channels, and works during Shutdown.
 func (b *Bus) Publish(ctx context.Context, msg any, opts ...PublishOption) error {
-	p, err := b.beginPublication(ctx, opts, 1, func(p *publication) error { return b.parts.publisher.add(p, msg) })
+	p, err := b.beginPublication(ctx, opts, 1, func(p *publication) error { return b.parts.publisher.add(ctx, p, msg) })
 	if err != nil {
 		return b.refuse(ctx, "send", reflect.TypeOf(msg), 1, err)
 	}
@@ -55,7 +55,7 @@ func PublishBatch[T any](ctx context.Context, b *Bus, msgs []T, opts ...PublishO
 			return errors.New("msgflux: PublishBatch cannot take WithID, since each message needs an id of its own")
 		}
 		for i, msg := range msgs {
-			if err := b.parts.publisher.add(p, msg); err != nil {
+			if err := b.parts.publisher.add(ctx, p, msg); err != nil {
 				return fmt.Errorf("%w (message %d of the batch)", err, i)
 			}
 		}
@@ -122,8 +122,8 @@ type publisher struct {
 }
 
 // add encodes one more message of a publication.
-func (pub *publisher) add(p *publication, value any) error {
-	mt, err := pub.encoder.add(p, value)
+func (pub *publisher) add(ctx context.Context, p *publication, value any) error {
+	mt, err := pub.encoder.add(ctx, p, value)
 	if err == nil {
 		p.To = append(p.To, pub.memory.fanoutOf(mt))
 	}
@@ -169,10 +169,10 @@ func (pub *publisher) send(ctx context.Context, p *publication) error {
 	if err := pub.keepOrder(ctx, p); err != nil {
 		return err
 	}
-	if !durable && pub.memory.TryPut(p.batch, pub.tellObserver) {
+	if !durable && pub.memory.TryPut(p.copyBatch, pub.tellObserver) {
 		return nil
 	}
-	room, err := pub.memory.Reserve(ctx, p.batch, p.asCaller())
+	room, err := pub.memory.Reserve(ctx, p.copyBatch, p.asCaller())
 	if err != nil {
 		return err
 	}
@@ -248,7 +248,7 @@ func (pub *publisher) commit(ctx context.Context, p *publication, room reservati
 // reserved.
 func (pub *publisher) conclude(ctx context.Context, p *publication, room reservation, placements []store.Placement, err error) error {
 	if err == nil {
-		err = pub.checkPlacements(p, placements)
+		err = pub.checkPlacements(ctx, p, placements)
 	}
 	if err != nil && !errors.Is(err, groupcommit.ErrInDoubt) {
 		p.resolved.Store(true)
@@ -290,7 +290,7 @@ func (pub *publisher) subscribed(ctx context.Context, p *publication, mt *messag
 		return false, nil
 	}
 	// A batch of several types cannot leave the refusal of one to the store.
-	has, err := pub.subscriptions.Has(ctx, subcache.Query{Type: mt.name, At: p.began, Exact: len(p.types) > 1, Needed: needed, NoWait: p.noWait})
+	has, err := pub.subscriptions.Has(ctx, subcache.Query{Type: mt.Name, At: p.began, Exact: len(p.types) > 1, Needed: needed, NoWait: p.noWait})
 	switch {
 	case err == nil:
 		return has, nil
@@ -299,21 +299,21 @@ func (pub *publisher) subscribed(ctx context.Context, p *publication, mt *messag
 	case p.noWait && ctx.Err() == nil:
 		return false, errOutage(err)
 	}
-	return false, fmt.Errorf("msgflux: ask the store whether %s has at-least-once consumers: %w", mt.name, err)
+	return false, fmt.Errorf("msgflux: ask the store whether %s has at-least-once consumers: %w", mt.Name, err)
 }
 
 func errNobody(mt *messageType) error {
-	return fmt.Errorf("%w: none is registered for %s in this process or subscribed to it in the store", ErrNoConsumers, mt.name)
+	return fmt.Errorf("%w: none is registered for %s in this process or subscribed to it in the store", ErrNoConsumers, mt.Name)
 }
 
 // checkPlacements returns nil if the store's answer means that the publication is stored,
 // is a true repeat, or has at-most-once consumers alone.
-func (pub *publisher) checkPlacements(p *publication, placements []store.Placement) error {
+func (pub *publisher) checkPlacements(ctx context.Context, p *publication, placements []store.Placement) error {
 	stored := false
 	for i, placed := range placements {
 		switch placed.Status {
 		case store.Duplicate:
-			return checkRepeat(&p.Msgs[i], placed)
+			return pub.checkRepeat(ctx, p.types[0], &p.Msgs[i], placed)
 		case store.Unrouted:
 			pub.subscriptions.Refresh() // it may still list the type
 		default:

@@ -22,6 +22,7 @@ type purger struct {
 	// A store with the Fleet capability keeps what each consumer has asked it to keep.
 	storeKeepsRetention bool
 	own                 map[string]store.Terms // by this process's durable consumers
+	hasConsumers        bool                   // durable or broadcast ones
 	outage              *loop.Outage
 	warn                sync.Once
 }
@@ -29,7 +30,7 @@ type purger struct {
 func (p *purger) run(ctx context.Context) {
 	// The default retention is meant for a bus's own consumers. One that has none
 	// leaves purging to the processes that do.
-	if !p.cfg.purgeChosen && len(p.own) == 0 {
+	if !p.cfg.purgeChosen && !p.hasConsumers {
 		return
 	}
 	// The first pass comes early, for services that restart more often than the

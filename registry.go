@@ -9,6 +9,9 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
+
+	"golang.org/x/time/rate"
 
 	"github.com/msgflux-go/msgflux/internal/dispatch"
 	"github.com/msgflux-go/msgflux/internal/msgtype"
@@ -42,6 +45,11 @@ const (
 	// AtLeastOnce feeds the consumer from the store. A confirmed message survives
 	// any crash, and may be delivered again after one.
 	AtLeastOnce
+	// Broadcast gives each message to every process that is running the consumer, once, from
+	// any publisher on the store. It is for invalidating caches and pushing to sockets. A process
+	// gets what is published after its Start. From there a message fares as under AtMostOnce, so
+	// one whose handler fails is dropped. See [WithGapHandler].
+	Broadcast
 )
 
 // Register adds a consumer for messages of type T, which is the same type as *T.
@@ -56,47 +64,59 @@ func Register[T any](b *Bus, name string, s Semantics, c Consumer[T], opts ...Co
 		if c == nil {
 			return fmt.Errorf("msgflux: consumer %.255q: the handler is nil", name)
 		}
-		return b.registry.add(name, s, reflect.TypeFor[T](), c.bind, opts)
+		return b.registry.add(name, s, reflect.TypeFor[T](), false, opts, func(rt *route, middleware []Middleware) {
+			call := c.wrap(middleware)
+			rt.Invoke = func(ctx context.Context, stored *store.Message) error {
+				msg, err := decodeFor[T](ctx, rt, stored)
+				if err != nil {
+					return err
+				}
+				return call(ctx, msg)
+			}
+		})
 	})
 }
 
-// bind returns the function that decodes a payload and makes one handler call.
-func (c Consumer[T]) bind(rt *route, mt *messageType, middleware []Middleware) invoker {
-	call := c
-	if len(middleware) > 0 {
-		h := Handler(func(ctx context.Context, msg any) error {
-			typed, ok := msg.(T)
-			if !ok {
-				return fmt.Errorf("msgflux: middleware passed on a %T in place of a %v", msg, reflect.TypeFor[T]())
-			}
-			return c(ctx, typed)
-		})
-		for _, wrap := range slices.Backward(middleware) {
-			h = wrap(h)
-		}
-		call = func(ctx context.Context, msg T) error { return h(ctx, msg) }
+// wrap returns the handler within its middleware.
+func (c Consumer[T]) wrap(middleware []Middleware) Consumer[T] {
+	if len(middleware) == 0 {
+		return c
 	}
-	return func(ctx context.Context, payload []byte, key string) error {
-		var msg T
-		if err := mt.codec.Decode(payload, &msg); err != nil {
-			return Permanent(fmt.Errorf("msgflux: the payload does not decode into %v: %w", mt.goType, err))
+	h := Handler(func(ctx context.Context, msg any) error {
+		typed, ok := msg.(T)
+		if !ok {
+			return fmt.Errorf("msgflux: middleware passed on a %T in place of a %v", msg, reflect.TypeFor[T]())
 		}
-		if key == "" && rt.consumer.keyed.Load() && msgtype.Key(&msg) != "" {
-			return Permanent(fmt.Errorf("msgflux: the message was published without the key that the MessageKey method of %v gives it, so it would run out of order; "+
-				"add that method to the publisher's copy of the type, or pass WithKey, and publish the message again", mt.goType))
-		}
-		return call(ctx, msg)
+		return c(ctx, typed)
+	})
+	for _, wrap := range slices.Backward(middleware) {
+		h = wrap(h)
 	}
+	return func(ctx context.Context, msg T) error { return h(ctx, msg) }
 }
 
-type invoker func(ctx context.Context, payload []byte, key string) error
+// decodeFor returns a message as a route's handler takes it, or the error that stands for that call.
+func decodeFor[T any](ctx context.Context, rt *route, stored *store.Message) (msg T, err error) {
+	if err := rt.codecs.unmarshal(ctx, rt.typ, stored, &msg); err != nil {
+		return msg, err
+	}
+	if stored.Key == "" && rt.consumer.keyed.Load() && msgtype.Key(&msg) != "" {
+		err = Permanent(fmt.Errorf("msgflux: the message was published without the key that the MessageKey method of %v gives it, so it would run out of order; "+
+			"add that method to the publisher's copy of the type, or pass WithKey, and publish the message again", rt.typ.Go))
+	}
+	return msg, err
+}
 
 // consumer is one registered name.
 type consumer struct {
 	name      string
 	semantics Semantics
+	batched   bool
 	limits
-	routes map[string]*route // by type name
+	routes    map[string]*route // by type name
+	onGaps    []func(context.Context)
+	telemetry *telemetry.Consumer
+	splitLog  rate.Sometimes
 	// keyed says that an order is in force, whichever process asked for it.
 	keyed atomic.Bool
 }
@@ -116,15 +136,15 @@ func (c *consumer) order() store.Order {
 // route is one consumer's handler for one type.
 type route struct {
 	consumer *consumer
+	typ      *msgtype.Type
+	codecs   *codecs
 	handling
 	dispatch.Route
 }
 
 // messageType is a Go type that has been registered or published.
 type messageType struct {
-	name           string
-	goType         reflect.Type
-	codec          *msgtype.Type
+	*msgtype.Type
 	send, schedule *telemetry.Sender
 	memory         []*route // its at-most-once consumers
 	index          int      // its place in memorySource.fanouts
@@ -155,17 +175,21 @@ func (r *registry) typeOf(t reflect.Type) (*messageType, error) {
 	if known, ok := r.types.Load(t); ok {
 		return known.(*messageType), nil
 	}
+	examine := msgtype.Of
+	if len(r.cfg.codecs.byName) > 0 {
+		examine = msgtype.Examine
+	}
 	var examined *msgtype.Type
-	if err := usercode.Protect(func() (err error) { examined, err = msgtype.Of(t); return err }); err != nil {
+	if err := usercode.Protect(func() (err error) { examined, err = examine(t); return err }); err != nil {
 		return nil, fmt.Errorf("msgflux: message type %v: %w", t, err)
 	}
 	name := examined.Name
 	if other := r.byName[name]; other != nil {
 		return nil, fmt.Errorf("msgflux: %v (in %s) and %v (in %s) are both named %q; give one a MessageType() string method with another name",
-			t, t.PkgPath(), other.goType, other.goType.PkgPath(), name)
+			t, t.PkgPath(), other.Go, other.Go.PkgPath(), name)
 	}
 	mt := &messageType{
-		name: name, goType: t, codec: examined, index: len(r.byName),
+		Type: examined, index: len(r.byName),
 		send: r.telemetry.Sender("send", name), schedule: r.telemetry.Sender("schedule", name),
 	}
 	r.byName[name] = mt
@@ -173,8 +197,8 @@ func (r *registry) typeOf(t reflect.Type) (*messageType, error) {
 	return mt, nil
 }
 
-// add registers a handler. It changes no consumer unless it succeeds.
-func (r *registry) add(name string, s Semantics, t reflect.Type, bind func(*route, *messageType, []Middleware) invoker, opts []ConsumerOption) error {
+// add registers a handler, which bind gives to its route. It changes no consumer unless it succeeds.
+func (r *registry) add(name string, s Semantics, t reflect.Type, batched bool, opts []ConsumerOption, bind func(*route, []Middleware)) error {
 	if err := text.CheckName(name); err != nil {
 		return fmt.Errorf("msgflux: the consumer's name %w", err)
 	}
@@ -186,23 +210,32 @@ func (r *registry) add(name string, s Semantics, t reflect.Type, bind func(*rout
 	if err := applyOptions(opts, ConsumerOption.applyConsumer, &cfg); err != nil {
 		return fmt.Errorf("%w (consumer %q)", err, name)
 	}
-	c := &consumer{name: name, semantics: s, routes: map[string]*route{}}
+	c := &consumer{
+		name: name, semantics: s, batched: batched, routes: map[string]*route{},
+		telemetry: r.telemetry.Consumer(name), splitLog: rate.Sometimes{Interval: 10 * time.Second},
+	}
 	known := slices.IndexFunc(r.consumers, func(c *consumer) bool { return c.name == name })
 	if known >= 0 {
 		c = r.consumers[known]
 	}
 	merged, err := c.merge(cfg.limits)
-	rt := &route{consumer: c, handling: cfg.handling, Route: dispatch.Route{
-		Consumer: name, Retries: cfg.retries, RetryDelay: cfg.retryDelay, Timeout: cfg.timeout, Telemetry: r.telemetry.Processor(name, mt.name),
+	rt := &route{consumer: c, typ: mt.Type, codecs: &r.cfg.codecs, handling: cfg.handling, Route: dispatch.Route{
+		Consumer: name, Retries: cfg.retries, RetryDelay: cfg.retryDelay, Timeout: cfg.timeout, Telemetry: r.telemetry.Processor(name, mt.Name),
 	}}
-	if err = cmp.Or(err, r.checkRoute(c, s, mt), merged.check(s)); err == nil {
-		err = usercode.Protect(func() error { rt.Invoke = bind(rt, mt, cfg.middleware); return nil })
+	if err = cmp.Or(err, r.checkRoute(c, s, mt), cfg.checkKind(c, batched), merged.check(s)); err == nil {
+		err = usercode.Protect(func() error { bind(rt, cfg.middleware); return nil })
 	}
 	if err != nil {
 		return fmt.Errorf("msgflux: consumer %q: %w", name, err)
 	}
 	if s == AtLeastOnce && (merged.ordered || merged.latestOnly) && r.caps.Keys == nil {
 		return unsupported(fmt.Sprintf("consumer %q, with Ordered or LatestOnly,", name), "Keys")
+	}
+	if s == AtLeastOnce && merged.debounce.Quiet > 0 && r.caps.Debouncer == nil {
+		return unsupported(fmt.Sprintf("consumer %q, with Debounce,", name), "Debouncer")
+	}
+	if s == Broadcast && r.caps.Broadcasts == nil {
+		return unsupported(fmt.Sprintf("consumer %q, with Broadcast,", name), "Broadcasts")
 	}
 	for _, n := range merged.needs(r.caps) {
 		if err := n.check(name, s); err != nil {
@@ -213,9 +246,12 @@ func (r *registry) add(name string, s Semantics, t reflect.Type, bind func(*rout
 	if idle := idleOptions(s, opts); len(idle) > 0 {
 		r.cfg.logger.Warn("msgflux: options have no effect on a consumer with these semantics", "consumer", name, "options", idle)
 	}
-	c.limits, c.routes[mt.name] = merged, rt
+	c.limits, c.routes[mt.Name] = merged, rt
 	c.keyed.Store(c.order() != store.Unordered)
 	r.routes++
+	if cfg.onGap != nil {
+		c.onGaps = append(c.onGaps, cfg.onGap)
+	}
 	if known < 0 {
 		r.consumers = append(r.consumers, c)
 	}
@@ -227,30 +263,30 @@ func (r *registry) add(name string, s Semantics, t reflect.Type, bind func(*rout
 
 func (r *registry) checkRoute(c *consumer, s Semantics, mt *messageType) error {
 	switch {
-	case s != AtMostOnce && s != AtLeastOnce:
-		return fmt.Errorf("semantics %d is neither AtMostOnce nor AtLeastOnce", s)
+	case s < AtMostOnce || s > Broadcast:
+		return fmt.Errorf("semantics %d is none of AtMostOnce, AtLeastOnce and Broadcast", s)
 	case s != c.semantics:
-		return errors.New("it is already registered with the other semantics; use another name")
+		return errors.New("it is already registered with other semantics; use another name")
 	case s == AtLeastOnce && r.cfg.store == nil:
 		return errors.New("AtLeastOnce needs a store; pass WithStore to New")
-	case c.routes[mt.name] != nil:
-		return fmt.Errorf("it is already registered for %s", mt.name)
+	case c.routes[mt.Name] != nil:
+		return fmt.Errorf("it is already registered for %s", mt.Name)
 	case r.routes >= maxRoutes:
 		return fmt.Errorf("a bus takes at most %d registrations", maxRoutes)
 	}
 	return nil
 }
 
-// with returns the consumers that have the given semantics.
-func (r *registry) with(s Semantics) []*consumer {
-	return slices.DeleteFunc(slices.Clone(r.consumers), func(c *consumer) bool { return c.semantics != s })
+// with returns the consumers that have one of the given semantics.
+func (r *registry) with(s ...Semantics) []*consumer {
+	return slices.DeleteFunc(slices.Clone(r.consumers), func(c *consumer) bool { return !slices.Contains(s, c.semantics) })
 }
 
 // knownName returns the stored name of a type that has been seen before, or "".
 func (r *registry) knownName(t reflect.Type) string {
 	if t != nil {
 		if known, ok := r.types.Load(msgtype.Base(t)); ok {
-			return known.(*messageType).name
+			return known.(*messageType).Name
 		}
 	}
 	return ""

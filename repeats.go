@@ -32,7 +32,7 @@ func isOwnRepeat(msg *store.Message, placed store.Placement) bool {
 
 // checkRepeat returns nil only if the message that holds msg's id is the same
 // message. Headers may differ, since each try has its own trace context.
-func checkRepeat(msg *store.Message, placed store.Placement) error {
+func (pub *publisher) checkRepeat(ctx context.Context, mt *messageType, msg *store.Message, placed store.Placement) error {
 	var holder string
 	switch {
 	case placed.HolderType != msg.Type:
@@ -47,10 +47,13 @@ func checkRepeat(msg *store.Message, placed store.Placement) error {
 		holder = fmt.Sprintf("a %s with another key", msg.Type)
 	case placed.Holder.Tenant != msg.Tenant && placed.Holder.Tenant != "": // the first try may come from a process that gives none
 		holder = fmt.Sprintf("a %s of another tenant", msg.Type)
-	case !sameJSON(placed.Holder, msg):
-		holder = fmt.Sprintf("a %s with another payload", msg.Type)
 	default:
-		return nil
+		if same, err := pub.encoder.registry.cfg.codecs.same(ctx, mt.Type, placed.Holder, msg); err != nil {
+			return fmt.Errorf("msgflux: compare the message with the one that holds the id %q: %w", msg.ID, err)
+		} else if same {
+			return nil
+		}
+		holder = fmt.Sprintf("a %s with another payload", msg.Type)
 	}
 	return fmt.Errorf("%w: %q belongs to %s", ErrDuplicate, msg.ID, holder)
 }
@@ -58,9 +61,6 @@ func checkRepeat(msg *store.Message, placed store.Placement) error {
 // sameJSON compares payloads by value, since two processes may compress them
 // differently or declare their fields in another order.
 func sameJSON(a, b *store.Message) bool {
-	if a.Encoding == b.Encoding && bytes.Equal(a.Payload, b.Payload) {
-		return true
-	}
 	var values [2]any
 	for i, msg := range []*store.Message{a, b} {
 		data, err := codec.Unpack(msg.Payload, msg.Encoding)

@@ -33,7 +33,7 @@ func (b *Bus) Schedule(ctx context.Context, msg any, at time.Time, opts ...Publi
 		if at, err = dueTime(at); err != nil {
 			return err
 		}
-		return b.parts.publisher.add(p, msg)
+		return b.parts.publisher.add(ctx, p, msg)
 	})
 	if err != nil {
 		return "", b.refuse(ctx, "schedule", reflect.TypeOf(msg), 1, err)
@@ -90,7 +90,7 @@ func (pub *publisher) scheduleWriter(feature string, tx store.Tx) (store.Schedul
 func (pub *publisher) schedule(ctx context.Context, p *publication, at time.Time) error {
 	mt, msg := p.types[0], &p.Msgs[0]
 	errNoDurable := func() error {
-		return fmt.Errorf("%w: Schedule needs an at-least-once consumer of %s", ErrNoConsumers, mt.name)
+		return fmt.Errorf("%w: Schedule needs an at-least-once consumer of %s", ErrNoConsumers, mt.Name)
 	}
 	writer, err := pub.scheduleWriter("Schedule", p.tx)
 	if pub.subscriptions == nil {

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/msgflux-go/msgflux/internal/batch"
 	"github.com/msgflux-go/msgflux/internal/codec"
 	"github.com/msgflux-go/msgflux/internal/dispatch"
 	"github.com/msgflux-go/msgflux/internal/memq"
@@ -31,8 +32,9 @@ type Drop struct {
 	// Err is the handler's last error, or whatever else caused the loss. It may
 	// be nil.
 	Err error
-	// Payload is the message's JSON.
+	// Payload is the message's JSON, unless Codec names the codec that wrote it.
 	Payload json.RawMessage
+	Codec   string
 }
 
 // DropReason says why a message was lost.
@@ -44,6 +46,7 @@ const (
 	DroppedFailed     DropReason = "failed"     // its handler failed for good
 	DroppedSuperseded DropReason = "superseded" // a newer one replaced it, under [LatestOnly]
 	DroppedAtShutdown DropReason = "shutdown"   // the bus stopped first
+	DroppedExpired    DropReason = "expired"    // its time ran out; see [WithTTL]
 	// DroppedUnproven means that the bus could not learn whether the publish was
 	// committed, so at-least-once consumers may have got the message. Either the
 	// store's reply was lost and no repeat [WithID] came within a minute, or a
@@ -52,7 +55,7 @@ const (
 )
 
 type (
-	batch       = memq.Batch[*dispatch.Job]
+	copyBatch   = memq.Batch[*dispatch.Job]
 	fanout      = memq.Fanout[*dispatch.Job]
 	channel     = memq.Channel[*dispatch.Job]
 	reservation = memq.Reservation[*dispatch.Job]
@@ -66,12 +69,13 @@ var (
 	errTxOpen = errors.New("msgflux: its transaction had not been seen to commit")
 )
 
-// memorySource feeds the at-most-once consumers, each from its own channel, and
-// reports every copy that one of them loses.
+// memorySource feeds the at-most-once and broadcast consumers, each from its own channel,
+// and reports every copy that one of them loses.
 type memorySource struct {
 	memq.Set[*dispatch.Job]
-	channels map[*consumer]*channel
-	fanouts  []fanout // by messageType.index, for the types that were known at Start
+	channels   map[*consumer]*channelSource
+	fanouts    []fanout // by messageType.index, for the types that were known at Start
+	broadcasts map[*route]*fanout
 
 	log      *slog.Logger
 	observer probe.Observer
@@ -85,28 +89,77 @@ type memorySource struct {
 func newMemorySource(r *registry, e *engine, observer probe.Observer) *memorySource {
 	const logEvery = 10 * time.Second
 	s := &memorySource{
-		channels: map[*consumer]*channel{}, fanouts: make([]fanout, len(r.byName)), log: r.cfg.logger, observer: observer,
+		channels: map[*consumer]*channelSource{}, broadcasts: map[*route]*fanout{},
+		fanouts: make([]fanout, len(r.byName)), log: r.cfg.logger, observer: observer,
 		fullLog: rate.Sometimes{Interval: logEvery}, unprovenLog: rate.Sometimes{Interval: logEvery},
 	}
 	s.ErrFull, s.ErrClosed = ErrFull, ErrClosed
 	s.Lost = func(l memq.Loss[*dispatch.Job]) { s.drop([]*dispatch.Job{l.Item}, dropReasons[l.Reason], nil) }
-	for _, c := range r.with(AtMostOnce) {
+	for _, c := range r.with(AtMostOnce, Broadcast) {
 		source := new(channelSource)
+		lane := e.addLane(c, source)
 		source.channel = s.Add(memq.Config{
-			Name: c.name, Capacity: cmp.Or(c.capacity, r.cfg.capacity), Mode: channelModes[c.whenFull], Order: c.order(),
-			Signal: e.addLane(c, source).Signal,
+			Name: c.name, Capacity: cmp.Or(c.capacity, r.cfg.capacity), Mode: channelModes[c.whenFull], Order: c.order(), Debounce: c.debounce,
+			Signal: lane.Signal,
 		})
-		s.channels[c] = source.channel
+		if s.channels[c] = source; c.batched {
+			source.batches = batch.New(c.batchSize(), c.batching.Wait, lane.Signal, lane.Signal)
+			source.batchEnded = func(part *dispatch.Job, result dispatch.Result) { c.batchFailed(r.cfg, part, result) }
+		}
+		for _, rt := range c.routes {
+			if c.semantics == Broadcast {
+				s.broadcasts[rt] = new(fanout)
+				s.connect(s.broadcasts[rt], rt)
+			}
+		}
 	}
 	for _, mt := range r.byName {
 		for _, rt := range mt.memory {
-			origin := &memoryRoute{rt, s, s.channels[rt.consumer]}
-			s.fanouts[mt.index].Add(origin.channel, func(msg *store.Message) *dispatch.Job {
-				return new(dispatch.Job).Init(msg, &rt.Route, origin, 0)
-			})
+			s.connect(&s.fanouts[mt.index], rt)
 		}
 	}
 	return s
+}
+
+// connect gives a route a copy of each message that goes to f.
+func (s *memorySource) connect(f *fanout, rt *route) {
+	origin := &memoryRoute{rt, s, s.channels[rt.consumer].channel}
+	f.Add(origin.channel, func(msg *store.Message) *dispatch.Job {
+		j := new(dispatch.Job).Init(msg, &rt.Route, origin, 0)
+		if msg.TTL > 0 {
+			j.Expires = new(msg.DueAt.Add(msg.TTL))
+		}
+		return j
+	})
+}
+
+// hurry lets all run that waits for its key to go quiet or its batch to fill.
+func (s *memorySource) hurry() {
+	for _, c := range s.channels {
+		if c.Hurry(); c.batches != nil {
+			c.batches.Hurry()
+		}
+	}
+}
+
+// closeBatches drops the parts of batches that wait, and returns the copies that are in no batch yet.
+func (s *memorySource) closeBatches() (left []*dispatch.Job) {
+	for _, c := range s.channels {
+		if c.batches != nil {
+			left = append(left, c.batches.Close(ErrClosed)...)
+		}
+	}
+	return left
+}
+
+// lingering tells msgfluxtest whether a batch is filling, or a key goes quiet within d.
+func (s *memorySource) lingering(d time.Duration) bool {
+	for _, c := range s.channels {
+		if c.DueWithin(d) || c.batches != nil && c.batches.Filling() {
+			return true
+		}
+	}
+	return false
 }
 
 func (s *memorySource) fanoutOf(mt *messageType) *fanout {
@@ -122,7 +175,7 @@ func (p *publication) asCaller() memq.Caller[*dispatch.Job] {
 	caller := memq.Caller[*dispatch.Job]{NoWait: p.noWait}
 	if p.handler != nil {
 		caller.Handler = p.handler.Seat()
-		if from, ok := p.handler.Origin.(*memoryRoute); ok {
+		if from, ok := p.handler.Lead().Origin.(*memoryRoute); ok {
 			caller.Own = from.channel
 		}
 	}
@@ -131,7 +184,7 @@ func (p *publication) asCaller() memq.Caller[*dispatch.Job] {
 
 // deliver queues a publication's copies. It drops those for which no room comes.
 func (s *memorySource) deliver(ctx context.Context, p *publication, room reservation) error {
-	queued, err := s.Deliver(ctx, p.batch, room, p.asCaller())
+	queued, err := s.Deliver(ctx, p.copyBatch, room, p.asCaller())
 	if err == nil {
 		return nil
 	}
@@ -144,9 +197,21 @@ func (s *memorySource) deliver(ctx context.Context, p *publication, room reserva
 
 // channelSource is a channel as a [sched.Source]. Its Take keeps a nil job from
 // becoming a task that is not nil.
-type channelSource struct{ *channel }
+type channelSource struct {
+	*channel
+	// These are nil unless the consumer takes batches.
+	batches    *batch.Collector
+	batchEnded func(*dispatch.Job, dispatch.Result)
+}
+
+func (c *channelSource) Ready() bool {
+	return c.channel.Ready() || c.batches != nil && (c.batches.Ready() || c.batches.Filling())
+}
 
 func (c *channelSource) Take() (sched.Task, bool) {
+	if c.batches != nil {
+		return c.takeBatch()
+	}
 	if j, more := c.channel.Take(); j != nil {
 		return j, more
 	}
@@ -166,6 +231,8 @@ func (r *memoryRoute) Done(j *dispatch.Job, result dispatch.Result) {
 	case dispatch.Succeeded:
 	case dispatch.Interrupted:
 		r.source.drop([]*dispatch.Job{j}, DroppedAtShutdown, result.Err)
+	case dispatch.Expired:
+		r.source.drop([]*dispatch.Job{j}, DroppedExpired, result.Err)
 	default:
 		r.source.log.Error("msgflux: dropped a message whose handler failed", result.LogArgs(j)...)
 		r.source.drop([]*dispatch.Job{j}, DroppedFailed, result.Err)
@@ -200,7 +267,7 @@ func (s *memorySource) drop(jobs []*dispatch.Job, reason DropReason, cause error
 		}
 		if err := usercode.Isolate(context.Background(), func(ctx context.Context) error {
 			payload, err := codec.Unpack(j.Msg.Payload, j.Msg.Encoding)
-			onDrop(ctx, Drop{Delivery: deliveryOf(j), Reason: reason, Err: cause, Payload: slices.Clone(payload)})
+			onDrop(ctx, Drop{Delivery: deliveryOf(j), Reason: reason, Err: cause, Payload: slices.Clone(payload), Codec: codec.NameOf(j.Msg.Payload, j.Msg.Encoding)})
 			return err
 		}); err != nil {
 			s.log.Error("msgflux: the drop handler failed", j.LogArgs("error", err)...)

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/msgflux-go/msgflux/internal/batch"
 	"github.com/msgflux-go/msgflux/internal/dispatch"
 	"github.com/msgflux-go/msgflux/internal/gate"
 	"github.com/msgflux-go/msgflux/internal/lease"
@@ -32,13 +33,16 @@ const (
 // pollingSource feeds the at-least-once consumers from the store. Wake-ups make it
 // prompt. The poll, which needs none of them, makes it certain.
 type pollingSource struct {
-	cfg     *config
-	caps    store.Capabilities
-	ping    func(context.Context) error
-	budget  *prefetch.Budget
-	leases  *lease.Table
-	gates   *gate.Keeper
-	engine  *engine
+	cfg      *config
+	caps     store.Capabilities
+	ping     func(context.Context) error
+	budget   *prefetch.Budget
+	leases   *lease.Table
+	gates    *gate.Keeper
+	engine   *engine
+	stopping context.Context // ends when Shutdown begins
+	// readers are woken along with the at-least-once consumers.
+	readers map[string]*broadcastReader
 	wakeups *wakeup.Hub
 	byName  map[string]*durableConsumer
 	byType  map[string][]*durableConsumer
@@ -55,22 +59,23 @@ type pollingSource struct {
 type durableConsumer struct {
 	*consumer
 	*prefetch.Queue
-	source *pollingSource
-	types  []string
-	gate   *gate.Gate
+	source  *pollingSource
+	types   []string
+	gate    *gate.Gate
+	batches *batch.Collector // nil unless it takes batches
 	// holdLog spares the log when many tenants are held at once.
 	holdLog rate.Sometimes
 }
 
-// newPollingSource takes a context that ends when Shutdown begins.
 func newPollingSource(stopping context.Context, r *registry, e *engine, h *health) *pollingSource {
 	cfg := r.cfg
 	s := &pollingSource{
-		cfg: cfg, caps: r.caps, engine: e, ping: h.ping, byName: map[string]*durableConsumer{}, byType: map[string][]*durableConsumer{},
+		cfg: cfg, caps: r.caps, engine: e, stopping: stopping, ping: h.ping,
+		readers: map[string]*broadcastReader{}, byName: map[string]*durableConsumer{}, byType: map[string][]*durableConsumer{},
 		claiming: [2]*loop.Outage{h.outage("claim"), h.outage("claim")}, unknownLog: rate.Sometimes{Interval: time.Minute},
 	}
 	s.budget = prefetch.New(prefetch.Config{
-		Slots: cfg.parallelism, FreeSlots: e.Free, SharesSlots: len(r.with(AtMostOnce)) > 0, PollInterval: cfg.pollInterval,
+		Slots: cfg.parallelism, FreeSlots: e.Free, SharesSlots: len(r.with(AtMostOnce, Broadcast)) > 0, PollInterval: cfg.pollInterval,
 	})
 	s.wakeups = wakeup.New(r.caps.Wakeups, s.wake, cfg.logger)
 	leased := loop.NewSignal()
@@ -84,7 +89,11 @@ func newPollingSource(stopping context.Context, r *registry, e *engine, h *healt
 	for _, registered := range r.with(AtLeastOnce) {
 		c := &durableConsumer{consumer: registered, source: s, types: slices.Sorted(maps.Keys(registered.routes)), holdLog: rate.Sometimes{Interval: 10 * time.Second}}
 		lane := e.addLane(registered, c)
-		c.Queue = s.budget.Add(c.name, maxHeldBytes+min(lane.Limit(), 1<<30/cfg.maxPayload)*cfg.maxPayload, lane)
+		callBytes := min(c.batchSize(), dispatch.MaxBatchBytes/cfg.maxPayload) * cfg.maxPayload
+		c.Queue = s.budget.Add(c.name, maxHeldBytes+min(lane.Limit(), 1<<30/callBytes)*callBytes, c.batchSize(), lane)
+		if c.batched {
+			c.batches = batch.New(c.batchSize(), c.batching.Wait, c.queueBatches, lane.Signal)
+		}
 		c.keyed.Store(c.order() != store.Unordered) // a Start that failed may have learnt of another order
 		var breaker *gate.Breaker
 		if c.breakAfter > 0 {
@@ -104,10 +113,15 @@ func newPollingSource(stopping context.Context, r *registry, e *engine, h *healt
 func (s *pollingSource) wake(consumers []string) {
 	if len(consumers) == 0 {
 		s.budget.Poll()
+		for _, r := range s.readers {
+			r.arrived.Poke()
+		}
 	}
 	for _, name := range consumers {
 		if c := s.byName[name]; c != nil {
 			c.Wake()
+		} else if r := s.readers[name]; r != nil {
+			r.arrived.Poke()
 		} else if name == wakeup.Check {
 			s.gates.Check()
 		}
@@ -124,20 +138,21 @@ func (s *pollingSource) passes() (passes []*gate.Pass) {
 
 // sweep hands back the work that a hold or a pause has stopped, unless it is in a call.
 func (s *pollingSource) sweep() {
-	for _, c := range s.byName {
-		c.HandBack(func(item prefetch.Item) bool { return item.(*durableJob).pass.Stopped() })
+	stopped := func(j *dispatch.Job) bool {
+		lease, durable := j.Origin.(dispatch.Leased)
+		return durable && lease.Stopped()
 	}
-	s.engine.Interrupt(dispatch.ErrHeld, func(t sched.Task) bool {
-		j, durable := t.(*dispatch.Job).Origin.(*durableJob)
-		return durable && j.pass.Stopped()
-	})
+	for _, c := range s.byName {
+		c.handBack(stopped)
+	}
+	s.engine.Interrupt(dispatch.ErrHeld, func(t sched.Task) bool { return stopped(t.(*dispatch.Job)) })
 }
 
 // setOrder is told the order that is in force for a consumer. If there was none before,
 // the queued deliveries go back to the store, which gives them out again in order.
 func (s *pollingSource) setOrder(consumer string, order store.Order) {
 	if c, keyed := s.byName[consumer], order != store.Unordered; !c.keyed.Swap(keyed) && keyed {
-		c.HandBack(func(prefetch.Item) bool { return true })
+		c.handBack(func(*dispatch.Job) bool { return true })
 	}
 }
 
@@ -162,6 +177,12 @@ func (s *pollingSource) claim(ctx context.Context, wants []prefetch.Want) error 
 	for i, w := range wants {
 		c := s.byName[w.Queue.Name()]
 		req.Wants[i] = store.Want{Consumer: c.name, Types: c.types, Limit: w.Limit, MaxBytes: min(w.MaxBytes, maxClaimBytes>>(2*shrinks))}
+		// Under a share the store makes the batches. Otherwise this process does.
+		if c.batched && *c.gate.Share() != (store.Share{}) {
+			req.Wants[i].Batch = c.batchSize()
+		} else {
+			req.Wants[i].Limit *= c.batchSize()
+		}
 	}
 	timeout, asked := loop.StoreTimeout*time.Duration(2+shrinks)/2+time.Duration(len(wants)/100)*time.Second, s.gates.Begin()
 	var res store.ClaimResult
@@ -191,7 +212,7 @@ func (s *pollingSource) claim(ctx context.Context, wants []prefetch.Want) error 
 	for _, g := range res.Gates {
 		gates[g.Consumer] = g
 	}
-	for _, w := range req.Wants {
+	for i, w := range req.Wants {
 		// A consumer for which the store stopped short of the limit, as while it puts a
 		// backlog in order, is likely to make the next claim slow too.
 		more, next := slices.Contains(res.More, w.Consumer), prefetch.Together
@@ -203,7 +224,10 @@ func (s *pollingSource) claim(ctx context.Context, wants []prefetch.Want) error 
 			c.setShare(gates[c.name].Share)
 		}
 		c.Claimed(more || err != nil, next, gates[c.name].Next)
-		c.accept(claimed[w.Consumer], w.Limit, asked.Sent)
+		c.accept(claimed[w.Consumer], wants[i].Limit, asked.Sent, more)
+		if n := res.Expired[c.name]; n > 0 {
+			c.telemetry.Expired(n)
+		}
 	}
 	return err
 }
@@ -236,7 +260,11 @@ func (s *pollingSource) offer(msgs []store.Message) (offers []store.Offer) {
 func (s *pollingSource) close() {
 	s.leases.ReleaseSuspects()
 	for _, c := range s.byName {
-		c.Close()
+		if c.Close(); c.batched {
+			for _, j := range c.batches.Close(ErrClosed) {
+				j.Origin.(*durableJob).Release()
+			}
+		}
 	}
 }
 
@@ -251,22 +279,66 @@ func (c *durableConsumer) setShare(share store.Share) {
 func (c *durableConsumer) inLine(msg *store.Message) bool { return msg.Key != "" && c.keyed.Load() }
 
 // accept takes the leases of a request that was sent at the given time, and ends the
-// reservation that was made for it.
-func (c *durableConsumer) accept(leases []*lease.Lease, reserved int, sent time.Time) {
-	items := make([]prefetch.Item, len(leases))
-	for i, l := range leases {
-		items[i] = l.Holder.(*durableJob)
+// reservation that was made for it. more says that the store has a backlog.
+func (c *durableConsumer) accept(leases []*lease.Lease, reserved int, sent time.Time, more bool) {
+	load, items := prefetch.Load{Leases: len(leases)}, make([]prefetch.Item, 0, len(leases))
+	var batched, others []*durableJob
+	leaderless := false
+	for _, l := range leases {
+		j := l.Holder.(*durableJob)
+		load.Bytes += j.size()
+		runnable := j.runnable()
+		// Under a limit, a batch has its place through its first delivery.
+		if !j.joins {
+			leaderless = !runnable && c.gate.Share().Limited()
+		}
+		switch {
+		case !runnable || leaderless:
+			others = append(others, j)
+		case c.batched:
+			batched = append(batched, j)
+		default:
+			items = append(items, j)
+		}
 	}
 	c.source.leases.Hold(leases, sent)
-	for _, item := range c.Accept(reserved, items) {
-		item.(*durableJob).handleUnqueued()
+	if c.batched {
+		items = c.collect(batched, more)
+	}
+	c.Accept(reserved, load, items)
+	for _, j := range others {
+		j.handleUnqueued()
 	}
 }
 
+// handBack returns the chosen jobs to the store, if they have not started.
+func (c *durableConsumer) handBack(choose func(*dispatch.Job) bool) {
+	if c.batched {
+		c.batches.Seal(choose)
+		c.queueBatches()
+	}
+	c.HandBack(func(item prefetch.Item) bool { return choose(jobOf(item)) })
+}
+
+func jobOf(item prefetch.Item) *dispatch.Job {
+	if j, single := item.(*durableJob); single {
+		return &j.job
+	}
+	return item.(durableBatch).Job
+}
+
+// Ready reports whether Take would return a job.
+func (c *durableConsumer) Ready() bool { return c.Queue.Ready() || c.batched && c.batches.Ready() }
+
 // Take gives the engine the next job.
 func (c *durableConsumer) Take() (sched.Task, bool) {
+	if c.batched {
+		if part := c.batches.Resumed(); part != nil {
+			return part, true
+		}
+	}
 	if item, more := c.Queue.Take(); item != nil {
-		return &item.(*durableJob).job, more
+		return jobOf(item), more
 	}
 	return nil, false
 }

@@ -24,28 +24,42 @@ import (
 // the handler's result does not: if the transaction committed the delivery is
 // done, and otherwise the dispatch has failed, with no in-process retry. Only
 // [Permanent] still counts, and makes that failure a dead letter.
+//
+// In a batch handler it completes the whole batch, whatever [BatchErrors] says afterwards. If
+// such a handler fails and its transaction has not committed, the batch is tried again in parts.
 func CompleteInTx(ctx context.Context, tx store.Tx) error {
 	job := dispatch.FromContext(ctx)
 	if job == nil {
 		return errors.New("msgflux: CompleteInTx needs the context of a handler")
 	}
-	j, durable := job.Origin.(*durableJob)
+	lead, durable := job.Lead().Origin.(*durableJob)
 	if !durable {
-		return fmt.Errorf("msgflux: CompleteInTx is for at-least-once consumers, and %q is at-most-once", job.Route.Consumer)
+		return fmt.Errorf("msgflux: CompleteInTx is for at-least-once consumers, and %q is not one", job.Route.Consumer)
 	}
-	writer, err := txWriter(j.consumer.source.caps.Transactions, tx, "CompleteInTx")
+	caps := lead.consumer.source.caps
+	writer, err := txWriter(caps.Transactions, tx, "CompleteInTx")
 	if err != nil {
 		return err
 	}
 
-	j.lease.InTx.Store(true)
-	if !job.Seat().Calling.Load() || j.lease.Lost(time.Now()) {
-		return ErrLeaseLost
+	var reqs []store.CompleteRequest
+	current, now := true, time.Now()
+	for _, member := range job.Members() {
+		j := member.Origin.(*durableJob)
+		j.lease.InTx.Store(true)
+		current = current && !j.lease.Lost(now)
+		reqs = append(reqs, store.CompleteRequest{Lease: j.lease.Lease, Counts: j.counts()})
 	}
-	switch current, err := writer.Complete(ctx, store.CompleteRequest{Lease: j.lease.Lease, Counts: j.counts()}); {
-	case err != nil:
+	if current = current && job.Seat().Calling.Load(); current && len(reqs) > 1 && caps.BatchCompleter != nil {
+		current, err = caps.BatchCompleter.CompleteAll(ctx, tx, reqs)
+	} else {
+		for i := 0; current && err == nil && i < len(reqs); i++ {
+			current, err = writer.Complete(ctx, reqs[i])
+		}
+	}
+	if err != nil {
 		return fmt.Errorf("msgflux: CompleteInTx: %w", err)
-	case !current:
+	} else if !current {
 		return ErrLeaseLost
 	}
 	return nil
@@ -75,23 +89,23 @@ func (pub *publisher) sendInTx(ctx context.Context, p *publication) error {
 	if _, err := pub.checkConsumers(ctx, p); err != nil {
 		return err
 	}
-	if err := pub.memory.Promise(p.batch, p.noWait); err != nil {
+	if err := pub.memory.Promise(p.copyBatch, p.noWait); err != nil {
 		return err
 	}
 
 	res, receipt, err := writer.Insert(ctx, store.InsertRequest{Messages: p.Msgs, KeepReceipt: p.hasMemoryCopies()})
 	if pub.health.wroteInTx(ctx, err); err != nil {
 		err = fmt.Errorf("msgflux: store the message in the transaction: %w", err)
-	} else if err = pub.checkPlacements(p, res.Placements); err == nil && pub.doubts.resolve(p, res.Placements[0]) {
+	} else if err = pub.checkPlacements(ctx, p, res.Placements); err == nil && pub.doubts.resolve(p, res.Placements[0]) {
 		if res.Placements[0].Status != store.Duplicate {
 			pub.afterCommit(p, receipt, res.Waiting)
 			return nil
 		}
 		// An earlier try was committed, so its copies do not wait for this transaction.
 		pub.tellObserver(p.Msgs)
-		pub.memory.Put(p.batch)
+		pub.memory.Put(p.copyBatch)
 	}
-	pub.memory.Unpromise(p.batch)
+	pub.memory.Unpromise(p.copyBatch)
 	return err
 }
 
@@ -104,13 +118,13 @@ func (pub *publisher) afterCommit(p *publication, receipt store.Receipt, waiting
 			switch {
 			case fate == store.Committed:
 				pub.tellObserver(p.Msgs)
-				pub.memory.Put(p.batch)
+				pub.memory.Put(p.copyBatch)
 			case fate == store.Undecided:
 				pub.memory.drop(p.Copies(), DroppedAtShutdown, errTxOpen)
 			case time.Since(p.began) > store.ReceiptLife:
 				pub.memory.drop(p.Copies(), DroppedUnproven, nil)
 			}
-			pub.memory.Unpromise(p.batch)
+			pub.memory.Unpromise(p.copyBatch)
 		}
 	}
 	pub.transactions.Watch(watched)

@@ -21,8 +21,9 @@ const (
 )
 
 // RunUntilIdle blocks until every message so far, and every message that those
-// cause, has been handled, dropped or given up. It waits through retries, for
-// redeliveries due within [Harness.Horizon], and for schedules due within 100 ms.
+// cause, has been handled, dropped or given up. It waits through retries, for batches
+// to fill, for redeliveries and debounced messages due within [Harness.Horizon], and for
+// schedules due within 100 ms.
 //
 // It does not wait for later ones, for the next occurrence of Every, for a paused
 // consumer, for a hold whose time is not up, for a transaction that the test has left
@@ -83,9 +84,9 @@ func (s *spy) pause(d time.Duration, before, limit int) bool {
 // taken a step from the first read to the last.
 func (s *spy) unfinished(horizon time.Duration) ([]string, error) {
 	before, _ := s.counters()
-	busy := s.busy()
+	busy := s.bus.Busy(horizon)
 	work, err := s.storedWork(context.Background(), horizon)
-	if busy || s.busy() {
+	if busy || s.bus.Busy(horizon) {
 		work = append(work, "a handler is running or waits for a retry or its rate limit, or a publish waits for room")
 	}
 	if after, _ := s.counters(); after != before && len(work) == 0 {
@@ -112,7 +113,8 @@ func (s *spy) storedWork(ctx context.Context, horizon time.Duration) ([]string, 
 	paused, onHold := map[string]bool{}, map[string]bool{}
 	for _, c := range consumers {
 		held := s.held[c.Name]
-		isHeld := (c.Hold != nil || c.HeldTenants > 0) && held.activity == s.activity && time.Now().Before(held.until)
+		left := time.Until(held.until)
+		isHeld := held.activity == s.activity && ((c.Hold != nil || c.HeldTenants > 0) && left > 0 || c.Debounce.Quiet > 0 && left > horizon)
 		if paused[c.Name], onHold[c.Name] = c.Paused, isHeld; c.Paused {
 			c.OldestDue = 0
 		}

@@ -30,8 +30,8 @@ type Harness struct {
 	// takes.
 	Store *memstore.Store
 
-	// Horizon is how soon a redelivery must be due for RunUntilIdle to wait for
-	// it. The default is 10 seconds.
+	// Horizon is how soon a redelivery or a debounced message must be due for
+	// RunUntilIdle to wait for it. The default is 10 seconds.
 	Horizon time.Duration
 	// Timeout bounds one RunUntilIdle, by the test's clock. The default is one
 	// minute.
@@ -71,7 +71,7 @@ func New(t testing.TB, opts ...msgflux.Option) *Harness {
 	if err != nil {
 		t.Fatalf("msgfluxtest: %v", err)
 	}
-	if h.spy.busy == nil {
+	if h.spy.bus.Busy == nil {
 		t.Fatalf("msgfluxtest: leave out WithStore; the harness has a store of its own")
 	}
 	t.Cleanup(h.finish)

@@ -2,7 +2,6 @@ package msgfluxtest
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"math"
 	"reflect"
@@ -75,7 +74,7 @@ func Dropped[T any](h *Harness) []Drop[T] {
 	for _, d := range snapshot(h.spy, &h.spy.dropped) {
 		if d.msg.Type == name {
 			drops = append(drops, Drop[T]{
-				ID: d.msg.ID, Consumer: d.consumer, Message: decodeOrZero[T](d.msg), Reason: msgflux.DropReason(d.reason), Err: d.err,
+				ID: d.msg.ID, Consumer: d.consumer, Message: decodeOrZero[T](h, d.msg), Reason: msgflux.DropReason(d.reason), Err: d.err,
 			})
 		}
 	}
@@ -107,7 +106,7 @@ func DeadLetters[T any](h *Harness) []DeadLetter[T] {
 		h.spy.dead[i].expected = true
 		h.spy.mu.Unlock()
 		letters = append(letters, DeadLetter[T]{
-			ID: d.msg.ID, Consumer: d.outcome.Lease.Consumer, Message: decodeOrZero[T](d.msg),
+			ID: d.msg.ID, Consumer: d.outcome.Lease.Consumer, Message: decodeOrZero[T](h, d.msg),
 			Attempts: d.outcome.Counts.Attempts, Error: d.outcome.Error,
 		})
 	}
@@ -123,6 +122,9 @@ func (h *Harness) reportUnexpected() {
 		}
 		payload, err := codec.Unpack(d.msg.Payload, d.msg.Encoding)
 		h.check(err)
+		if name := codec.NameOf(d.msg.Payload, d.msg.Encoding); name != "" {
+			payload = fmt.Appendf(nil, "(written by the codec %q)", name)
+		}
 		lines = append(lines, fmt.Sprintf("consumer %q gave up %s %.200s at attempt %d: %q",
 			d.outcome.Lease.Consumer, d.msg.Type, payload, d.outcome.Counts.Attempts, d.outcome.Error))
 	}
@@ -140,32 +142,25 @@ func snapshot[E any](s *spy, record *[]E) []E {
 
 func typeName[T any](h *Harness) string {
 	h.t.Helper()
-	mt, err := msgtype.Of(reflect.TypeFor[T]())
+	mt, err := msgtype.Examine(reflect.TypeFor[T]())
 	h.check(err)
 	return mt.Name
 }
 
 func decode[T any](h *Harness, stored store.Message) T {
 	h.t.Helper()
-	msg, err := unmarshal[T](stored)
-	if err != nil {
+	var msg T
+	if err := h.spy.bus.Decode(&stored, &msg); err != nil {
 		h.t.Fatalf("msgfluxtest: message %q does not decode into %v: %v", stored.ID, reflect.TypeFor[T](), err)
 	}
 	return msg
 }
 
 // decodeOrZero is for a message that may have been lost because it does not decode.
-func decodeOrZero[T any](stored store.Message) (zero T) {
-	if msg, err := unmarshal[T](stored); err == nil {
-		return msg
+func decodeOrZero[T any](h *Harness, stored store.Message) (zero T) {
+	var msg T
+	if h.spy.bus.Decode(&stored, &msg) != nil {
+		return zero
 	}
-	return zero
-}
-
-func unmarshal[T any](stored store.Message) (msg T, err error) {
-	payload, err := codec.Unpack(stored.Payload, stored.Encoding)
-	if err == nil {
-		err = json.Unmarshal(payload, &msg)
-	}
-	return msg, err
+	return msg
 }

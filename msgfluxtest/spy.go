@@ -16,7 +16,7 @@ import (
 type spy struct {
 	store.Store
 	caps    store.Capabilities // the memstore's
-	busy    func() bool
+	bus     probe.Bus
 	repeats repeats
 	arrived chan struct{} // poked when messages grows
 
@@ -33,8 +33,8 @@ type spy struct {
 	dead      []death
 }
 
-// heldBack records a claim which found that holds keep back all of a consumer's due work. That
-// stays true until a message moves or a hold's time is up.
+// heldBack records a claim which found that holds or a debounce keep back all of a consumer's work.
+// That stays true until a message moves or their time is up.
 type heldBack struct {
 	activity int
 	until    time.Time
@@ -70,10 +70,11 @@ func (s *spy) Capabilities() store.Capabilities {
 	caps.Leaser = s
 	caps.Scheduler = spyScheduler{s.caps.Scheduler, s}
 	caps.Transactions = repeatingTransactions{s.caps.Transactions, &s.repeats}
+	caps.BatchCompleter = repeatingBatches{s.caps.BatchCompleter, &s.repeats}
 	return caps
 }
 
-func (s *spy) Attach(busy func() bool) { s.busy = busy }
+func (s *spy) Attach(bus probe.Bus) { s.bus = bus }
 
 func (s *spy) Published(msg store.Message) {
 	s.mu.Lock()
@@ -113,6 +114,9 @@ func (s *spy) Claim(ctx context.Context, req store.ClaimRequest) (store.ClaimRes
 		s.leased[d.Lease] = d.Message
 		delete(s.failed, refOf(d.Lease))
 		s.activity++
+	}
+	for _, n := range res.Expired {
+		s.activity += n
 	}
 	for _, g := range res.Gates {
 		delete(s.held, g.Consumer)

@@ -91,3 +91,19 @@ func (w repeatingWriter) Complete(ctx context.Context, req store.CompleteRequest
 	}
 	return w.TxWriter.Complete(ctx, req)
 }
+
+type repeatingBatches struct {
+	store.BatchCompleter
+	repeats *repeats
+}
+
+func (b repeatingBatches) CompleteAll(ctx context.Context, tx store.Tx, reqs []store.CompleteRequest) (bool, error) {
+	refused := false
+	for _, req := range reqs {
+		refused = b.repeats.refuse(req) || refused
+	}
+	if refused {
+		return false, nil
+	}
+	return b.BatchCompleter.CompleteAll(ctx, tx, reqs)
+}

@@ -53,6 +53,9 @@ type Share struct {
 	Tenant Limit
 }
 
+// Limited reports whether the share has either limit.
+func (s Share) Limited() bool { return s.Consumer != Limit{} || s.Tenant != Limit{} }
+
 // Limit bounds what claims give out, over all processes.
 type Limit struct {
 	// Concurrency is the most that may be running. Zero is no limit.

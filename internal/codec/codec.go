@@ -101,6 +101,17 @@ func Unpack(payload []byte, encoding uint8) ([]byte, error) {
 	}
 }
 
+// Size returns the length of what [Unpack] would return, unless the payload is corrupt.
+func Size(payload []byte, encoding uint8) int {
+	if name := len(NameOf(payload, encoding)); name > 0 {
+		payload, encoding = payload[2+name:], payload[1+name]
+	}
+	if encoding == Brotli && len(payload) >= frameHeader {
+		return int(min(binary.BigEndian.Uint32(payload), MaxPayload))
+	}
+	return len(payload)
+}
+
 func decompress(frame []byte) ([]byte, error) {
 	if len(frame) < frameHeader {
 		return nil, errors.New("compressed payload is cut short")

@@ -34,8 +34,9 @@ type Route struct {
 	Consumer            string
 	Retries             int
 	RetryDelay, Timeout time.Duration
-	// Invoke decodes a message's JSON and calls the handler.
-	Invoke    func(ctx context.Context, payload []byte, key string) error
+	// Invoke decodes a message and calls the handler. A batch consumer's route has Batch instead.
+	Invoke    func(context.Context, *store.Message) error
+	Batch     *BatchHandler
 	Telemetry *telemetry.Processor
 }
 
@@ -50,6 +51,9 @@ type Leased interface {
 	Lost(now time.Time) error
 	// InTx reports whether the handler has left the outcome to its own transaction.
 	InTx() bool
+	// Stopped reports whether a hold or a pause has come since the job was leased. Any
+	// goroutine may call it.
+	Stopped() bool
 	// Admit is asked before each call, and may block. It returns a wait after which to ask
 	// again, or an error that interrupts the dispatch, or neither.
 	Admit() (wait time.Duration, err error)
@@ -62,6 +66,8 @@ type Job struct {
 	Msg    *store.Message
 	Route  *Route
 	Origin Origin
+	// Expires is when no further call may start, by this process's clock, or nil for never.
+	Expires *time.Time
 
 	seat     sched.Seat
 	attempts atomic.Int64
@@ -71,6 +77,9 @@ type Job struct {
 	span     telemetry.Span
 	failure  *failure      // nil unless the last call failed
 	unready  time.Duration // the wait that Admit asked for in place of a call
+
+	part   *part               // set if the job runs a batch
+	runsIn atomic.Pointer[Job] // set while it is a member of a part
 }
 
 type failure struct {
@@ -103,6 +112,9 @@ func (j *Job) Call() {
 	} else if !first && (j.over() || !j.admit() || j.over()) { // admit may take long
 		return
 	}
+	if j.part != nil && !j.part.prepare() {
+		return
+	}
 	if j.attempts.Add(1) > 1 {
 		j.Route.Telemetry.Retried()
 	}
@@ -120,18 +132,26 @@ func (j *Job) Call() {
 	returned = true
 }
 
-// admit reports whether the job's origin allows a call now.
+// admit reports whether a call may be made now.
 func (j *Job) admit() bool {
-	lease, durable := j.Origin.(Leased)
-	if !durable {
-		return true
+	if j.part != nil && !j.part.prune() {
+		j.failure = nil
+		return false
 	}
 	var err error
-	if j.unready, err = lease.Admit(); err != nil {
+	if lease, durable := j.Origin.(Leased); durable && !j.expired() {
+		j.unready, err = lease.Admit()
+	}
+	if err == nil && j.expired() {
+		j.unready, err = 0, ErrExpired
+	}
+	if err != nil {
 		j.fail(j.result().interrupted(err))
 	}
 	return j.unready == 0 && err == nil
 }
+
+func (j *Job) expired() bool { return j.Expires != nil && time.Until(*j.Expires) <= 0 }
 
 func (j *Job) over() bool { return j.outOfTime() || j.ctx.interruption() != nil }
 
@@ -148,17 +168,22 @@ func (j *Job) judge(r Result) Result {
 	if lease, durable := j.Origin.(Leased); durable {
 		if r = lease.Judge(r); r.Verdict == Held {
 			j.attempts.Add(-1)
+			if j.part != nil {
+				j.part.refund()
+			}
 		}
 	}
 	return r
 }
 
 func (j *Job) invoke() error {
-	payload, err := codec.Unpack(j.Msg.Payload, j.Msg.Encoding)
-	if err != nil {
-		return Permanent(fmt.Errorf("msgflux: %w", err))
+	var err error
+	if j.part != nil {
+		err = j.part.invoke(j.traced)
+	} else {
+		err = j.Route.Invoke(j.traced, j.Msg)
 	}
-	if err := j.Route.Invoke(j.traced, payload, j.Msg.Key); err != nil {
+	if err != nil {
 		j.fail(Failure(err)) // here, since the error's methods are user code too
 	} else {
 		j.failure = nil
@@ -184,8 +209,12 @@ func (j *Job) begin() bool {
 		j.fail(Result{}.because(Interrupted, cause))
 		return false
 	}
+	if j.began = now; j.part != nil {
+		j.part.size = len(j.part.members)
+		j.traced, j.span = j.Route.Telemetry.StartBatch(&j.ctx, j.part.size, j.part.headers())
+		return true
+	}
 	headers, err := codec.UnpackHeaders(j.Msg.Headers)
-	j.began = now
 	j.traced, j.span = j.Route.Telemetry.Start(&j.ctx, j.Msg.ID, headers)
 	if err != nil {
 		j.fail(Failure(Permanent(fmt.Errorf("msgflux: %w", err))))
@@ -195,12 +224,26 @@ func (j *Job) begin() bool {
 
 // Again decides whether the last call ends the dispatch.
 func (j *Job) Again() (wait time.Duration, again bool) {
+	if j.part != nil {
+		j.part.review()
+	}
+	wait, again = j.again()
+	if j.Expires != nil {
+		wait = min(wait, time.Until(*j.Expires))
+	}
+	if again && j.part != nil && !j.part.batch.Limited {
+		j.part.makeWay()
+	}
+	return wait, again
+}
+
+func (j *Job) again() (wait time.Duration, again bool) {
 	f := j.failure
 	if wait, j.unready = j.unready, 0; f == nil {
 		return wait, wait > 0
 	} else if wait > 0 {
 		return min(wait, time.Until(j.ctx.deadline)), true
-	} else if f.Verdict == Interrupted || f.Verdict == Held {
+	} else if f.Verdict == Interrupted || f.Verdict == Held || f.Verdict == Expired {
 		return 0, false
 	}
 	cause := j.ctx.interruption()
@@ -210,7 +253,7 @@ func (j *Job) Again() (wait time.Duration, again bool) {
 	switch lease, durable := j.Origin.(Leased); {
 	case cause != nil:
 		f.Result = f.because(Interrupted, cause)
-	case f.Verdict == Rejected, f.Verdict == Held, durable && (f.Verdict == Postponed || lease.InTx()):
+	case f.Verdict == Rejected, f.Verdict == Held, j.Splits(f.Result), durable && (f.Verdict == Postponed || lease.InTx()):
 	case j.outOfTime():
 		f.Result = f.because(Failed, timeoutError(j.Route.Timeout))
 	case f.Verdict == Postponed:
@@ -254,7 +297,11 @@ func (j *Job) end(r Result) {
 				fault.Kind, fault.Deferred = "shutdown", true
 			}
 		}
-		j.Route.Telemetry.End(j.traced, j.span, r.Took, fault)
+		messages := 1
+		if j.part != nil {
+			messages = j.part.size
+		}
+		j.Route.Telemetry.End(j.traced, j.span, messages, r.Took, fault)
 	}
 	j.Cancel(context.Canceled)
 	j.Origin.Done(j, r)
@@ -264,7 +311,12 @@ func (j *Job) end(r Result) {
 func (j *Job) Seat() *sched.Seat { return &j.seat }
 
 // Cancel ends the handler's context, or keeps the dispatch from beginning.
-func (j *Job) Cancel(cause error) { j.ctx.cancel(cause) }
+func (j *Job) Cancel(cause error) {
+	j.ctx.cancel(cause)
+	if part := j.runsIn.Load(); part != nil {
+		part.Cancel(cause)
+	}
+}
 
 // EndedBefore reports whether the handler's context was done before t.
 func (j *Job) EndedBefore(t time.Time) bool { return j.ctx.endedBefore(t) }
@@ -273,5 +325,5 @@ func (j *Job) EndedBefore(t time.Time) bool { return j.ctx.endedBefore(t) }
 // is safer back in the store, and RetryAfter may ask for hours.
 func (j *Job) InterruptOnDrain() bool {
 	_, durable := j.Origin.(Leased)
-	return durable || j.failure.Verdict == Postponed
+	return durable || j.result().Verdict == Postponed
 }

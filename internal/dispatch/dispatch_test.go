@@ -61,7 +61,7 @@ func TestVerdicts(t *testing.T) {
 				}
 				j := new(dispatch.Job).Init(new(store.Message), &dispatch.Route{
 					Retries: 2, RetryDelay: time.Second, Timeout: time.Minute, Telemetry: observer.Processor("c", "t"),
-					Invoke: func(ctx context.Context, _ []byte, _ string) error { return c.handler(ctx) },
+					Invoke: func(ctx context.Context, _ *store.Message) error { return c.handler(ctx) },
 				}, origin, 0)
 
 				for wait, again := time.Duration(0), true; again; wait, again = j.Again() {

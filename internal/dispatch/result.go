@@ -21,10 +21,14 @@ const (
 	Postponed           // by [RetryAfter]
 	Interrupted         // by Shutdown or a lost lease, which is not the message's fault
 	Held                // it failed during a hold or a pause, or raised a hold; that is not its fault either
+	Expired             // its time to live ran out before a further call
 )
 
 // ErrHeld is the cause for which a hold or a pause ends a dispatch.
 var ErrHeld = errors.New("msgflux: the consumer or the tenant is held or paused")
+
+// ErrExpired is the cause for which a dispatch ends as [Expired].
+var ErrExpired = errors.New("msgflux: the message has expired")
 
 // Hold is what a failure asks to have held.
 type Hold uint8
@@ -36,7 +40,7 @@ const (
 	HoldTenant
 )
 
-var verdictNames = [...]string{Failed: "failed", Rejected: "permanent", Postponed: "postponed", Interrupted: "interrupted", Held: "held"}
+var verdictNames = [...]string{Failed: "failed", Rejected: "permanent", Postponed: "postponed", Interrupted: "interrupted", Held: "held", Expired: "expired"}
 
 // Result is how a call or a dispatch ended. An error's methods are user code, so
 // all that is needed from them is read once, while the call is still guarded.
@@ -78,13 +82,17 @@ func (r Result) because(v Verdict, reason error) Result {
 }
 
 // interrupted returns the result of a dispatch that may make no further call. One that has
-// failed and then meets a hold keeps its own error.
+// failed, and then meets a hold or expires, keeps its own error.
 func (r Result) interrupted(cause error) Result {
-	if r.Err != nil && errors.Is(cause, ErrHeld) {
+	switch {
+	case errors.Is(cause, ErrExpired):
+		r.Verdict = Expired
+	case errors.Is(cause, ErrHeld) && r.Err != nil:
 		r.Verdict = Held
-		return r
+	default:
+		return r.because(Interrupted, cause)
 	}
-	return r.because(Interrupted, cause)
+	return r
 }
 
 // LogArgs describes j's failure in a log record.
@@ -102,6 +110,15 @@ func Permanent(err error) error { return &permanentError{err} }
 // RetryAfter marks an error that asks for another call after d, and spends no retry. It may
 // also ask for a hold of that length, which is up to [Leased.Judge].
 func RetryAfter(d time.Duration, hold Hold, err error) error { return &retryAfterError{err, d, hold} }
+
+// IsMark reports whether err itself was made by [Permanent] or [RetryAfter].
+func IsMark(err error) bool {
+	switch err.(type) { //nolint:errorlint // What it wraps does not count.
+	case *permanentError, *retryAfterError:
+		return true
+	}
+	return false
+}
 
 type permanentError struct{ error }
 

@@ -218,8 +218,8 @@ func (t *Table) send(ctx context.Context, batch []settlement) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, loop.WriteTimeout(len(batch), 0))
 	defer cancel()
-	if len(changes) > 0 {
-		if err := t.cfg.Holds.Change(ctx, changes); err != nil {
+	if len(changes) > 0 { // each message of a batch asks for the same
+		if err := t.cfg.Holds.Change(ctx, slices.Compact(changes)); err != nil {
 			return err
 		}
 	}

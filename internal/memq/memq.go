@@ -12,6 +12,7 @@ package memq
 
 import (
 	"container/list"
+	"time"
 
 	"github.com/msgflux-go/msgflux/internal/spin"
 	"github.com/msgflux-go/msgflux/store"
@@ -64,6 +65,8 @@ type Config struct {
 	Mode     Mode
 	// Under any order but Unordered, a key's messages are given out one at a time.
 	Order store.Order
+	// Debounce is for LatestOnly.
+	Debounce store.Debounce
 	// Signal is called when a put has given a channel something to take.
 	Signal func()
 }
@@ -86,10 +89,28 @@ type Channel[T any] struct {
 func (s *Set[T]) Add(cfg Config) *Channel[T] {
 	c := &Channel[T]{set: s, cfg: cfg, queue: new(fifoQueue[T]), awaits: map[*Channel[T]]int{}}
 	if cfg.Order != store.Unordered {
-		c.queue = newKeyedQueue[T](cfg.Order == store.LatestOnly)
+		c.queue = newKeyedQueue[T](cfg.Order == store.LatestOnly, cfg.Debounce, c.change)
 	}
 	s.channels = append(s.channels, c)
 	return c
+}
+
+// change runs a change that may give the channel something to take.
+func (c *Channel[T]) change(fn func()) {
+	c.set.mu.Lock()
+	fn()
+	c.set.mu.Unlock()
+	c.cfg.Signal()
+}
+
+// Hurry ends the waits of a debounced channel, now and from now on.
+func (c *Channel[T]) Hurry() { c.change(c.queue.Hurry) }
+
+// DueWithin reports whether a message that waits for its key to go quiet is due within d.
+func (c *Channel[T]) DueWithin(d time.Duration) bool {
+	c.set.mu.Lock()
+	defer c.set.mu.Unlock()
+	return c.queue.DueBy(time.Now().Add(d))
 }
 
 // Fanout is the channels that get a copy of one type's messages. Its zero value has none.

@@ -3,6 +3,7 @@ package memq
 import (
 	"container/list"
 	"slices"
+	"time"
 
 	"github.com/msgflux-go/msgflux/internal/deque"
 	"github.com/msgflux-go/msgflux/store"
@@ -28,6 +29,9 @@ type storage[T any] interface {
 	Done(*store.Message)
 	EvictOldest() entry[T]
 	EvictNewest() entry[T]
+	// Hurry ends every wait for a key to go quiet, and DueBy reports whether one ends by t.
+	Hurry()
+	DueBy(t time.Time) bool
 }
 
 type fifoQueue[T any] struct{ entries deque.Deque[entry[T]] }
@@ -40,11 +44,15 @@ func (q *fifoQueue[T]) Pop() entry[T]                { return q.entries.PopFront
 func (q *fifoQueue[T]) Done(*store.Message)          {}
 func (q *fifoQueue[T]) EvictOldest() entry[T]        { return q.entries.PopFront() }
 func (q *fifoQueue[T]) EvictNewest() entry[T]        { return q.entries.PopBack() }
+func (q *fifoQueue[T]) Hurry()                       {}
+func (q *fifoQueue[T]) DueBy(time.Time) bool         { return false }
 
 // keyedQueue is the storage of an Ordered or LatestOnly channel. Each key has a
 // line, which gives out one entry at a time and is forgotten when it is empty.
 type keyedQueue[T any] struct {
 	latestOnly bool
+	debounce   store.Debounce
+	change     func(func()) // runs a timer's work under the lock
 	lines      map[string]*line[T]
 	free       list.List // of *line: those with an entry to give, longest waiting first
 	arrivals   list.List // of *queued: all that wait, oldest first
@@ -55,16 +63,20 @@ type line[T any] struct {
 	waiting []*queued[T]
 	running bool
 	inFree  *list.Element
+	// While the key is not yet quiet, the timer runs until due.
+	timer *time.Timer
+	due   time.Time
 }
 
 type queued[T any] struct {
 	entry      entry[T]
 	line       *line[T]
 	inArrivals *list.Element
+	since      time.Time // under a debounce, when it or the first that it replaces came
 }
 
-func newKeyedQueue[T any](latestOnly bool) *keyedQueue[T] {
-	return &keyedQueue[T]{latestOnly: latestOnly, lines: map[string]*line[T]{}}
+func newKeyedQueue[T any](latestOnly bool, debounce store.Debounce, change func(func())) *keyedQueue[T] {
+	return &keyedQueue[T]{latestOnly: latestOnly, debounce: debounce, change: change, lines: map[string]*line[T]{}}
 }
 
 func (q *keyedQueue[T]) Size() int   { return q.arrivals.Len() }
@@ -93,12 +105,61 @@ func (q *keyedQueue[T]) Push(e entry[T]) (replaced entry[T]) {
 	w := &queued[T]{entry: e, line: l}
 	w.inArrivals = q.arrivals.PushBack(w)
 	l.waiting = append(l.waiting, w)
+	if q.debounce.Quiet > 0 && l.key != "" {
+		if w.since = time.Now(); old >= 0 {
+			w.since = l.waiting[old].since
+		}
+		q.awaitQuiet(l)
+	}
 	// The line is never empty in between, so a hot key keeps its turn.
 	if old >= 0 {
 		return q.remove(l, old)
 	}
 	q.update(l)
 	return entry[T]{}
+}
+
+// awaitQuiet keeps back a line that has just got an entry.
+func (q *keyedQueue[T]) awaitQuiet(l *line[T]) {
+	first := slices.MinFunc(l.waiting, func(a, b *queued[T]) int { return a.since.Compare(b.since) })
+	wait := min(q.debounce.Quiet, q.debounce.MaxWait-time.Since(first.since))
+	if l.stopTimer(); wait <= 0 {
+		return
+	}
+	l.due = time.Now().Add(wait)
+	l.timer = time.AfterFunc(wait, func() {
+		q.change(func() {
+			if l.timer != nil && !l.due.After(time.Now()) { // or else it was stopped too late
+				l.timer = nil
+				q.update(l)
+			}
+		})
+	})
+}
+
+func (l *line[T]) stopTimer() {
+	if l.timer != nil {
+		l.timer.Stop()
+		l.timer = nil
+	}
+}
+
+func (q *keyedQueue[T]) Hurry() {
+	q.debounce = store.Debounce{}
+	for e := q.arrivals.Front(); e != nil; e = e.Next() {
+		l := e.Value.(*queued[T]).line
+		l.stopTimer()
+		q.update(l)
+	}
+}
+
+func (q *keyedQueue[T]) DueBy(t time.Time) bool {
+	for _, l := range q.lines {
+		if l.timer != nil && !l.due.After(t) {
+			return true
+		}
+	}
+	return false
 }
 
 func (q *keyedQueue[T]) Pop() entry[T] {
@@ -141,7 +202,10 @@ func (q *keyedQueue[T]) remove(l *line[T], i int) entry[T] {
 
 // update files a line where its state says that it belongs.
 func (q *keyedQueue[T]) update(l *line[T]) {
-	free := !l.running && len(l.waiting) > 0
+	if len(l.waiting) == 0 {
+		l.stopTimer()
+	}
+	free := !l.running && len(l.waiting) > 0 && l.timer == nil
 	if free && l.inFree == nil {
 		l.inFree = q.free.PushBack(l)
 	} else if !free && l.inFree != nil {

@@ -25,6 +25,9 @@ func (t *Type) Decode(payload []byte, msg any) error {
 		if !json.Valid(payload) {
 			return faultf("is not valid JSON").because(err)
 		}
+		if t.shape == nil {
+			return faultf("is JSON, which does not suit the type").because(err)
+		}
 		return t.shape.blame(payload, 0).because(err)
 	}
 	if t.isForeign(payload, msg) {

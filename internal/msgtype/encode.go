@@ -52,6 +52,9 @@ func (m Value) Tenant(given string) string {
 
 // JSON encodes the message.
 func (m Value) JSON() (payload []byte, err error) {
+	if m.t.NotJSON != nil {
+		return nil, m.t.NotJSON
+	}
 	payload, err = json.Marshal(m.Message)
 	valid := utf8.Valid(payload)
 	walk := inspection{everything: err != nil || !valid || hasReplacement(payload)}

@@ -26,6 +26,9 @@ const maxIndirections = 8
 type Type struct {
 	// Name is what the type is stored under.
 	Name string
+	Go   reflect.Type
+	// NotJSON says why JSON would not deliver the type whole, or is nil.
+	NotJSON error
 
 	shape        *shape
 	needsPointer bool
@@ -49,6 +52,15 @@ func Base(t reflect.Type) reflect.Type {
 
 // Of examines t, and returns why it cannot be a message type if that is so.
 func Of(t reflect.Type) (*Type, error) {
+	mt, err := Examine(t)
+	if err == nil && mt.NotJSON != nil {
+		return nil, mt.NotJSON
+	}
+	return mt, err
+}
+
+// Examine is [Of] where a codec may write the type, so that it need not suit JSON.
+func Examine(t reflect.Type) (*Type, error) {
 	t = Base(t)
 	if t.Kind() == reflect.Interface {
 		return nil, fmt.Errorf("%v is an interface; use the concrete type of the message", t)
@@ -60,18 +72,20 @@ func Of(t reflect.Type) (*Type, error) {
 	if err := cmp.Or(messageKey.checkUsed(t), messageTenant.checkUsed(t)); err != nil {
 		return nil, err
 	}
+	mt := &Type{Name: name, Go: t, needsPointer: needsPointer(t), members: map[string]bool{}}
 	s, f := examine(t)
 	if f != nil {
-		return nil, f
+		mt.NotJSON = f
+		return mt, nil
 	}
-	mt := &Type{Name: name, shape: s, needsPointer: needsPointer(t), members: map[string]bool{}}
+	mt.shape = s
 	mt.defaults = sync.OnceValue(mt.readDefaults)
 	if t.Kind() == reflect.Struct {
 		for _, field := range layoutOf(t).written {
 			mt.members[field.name] = true
 		}
 		if t.NumField() > 0 && len(mt.members) == 0 && s.writer == byKind {
-			return nil, fmt.Errorf("%v has no field that JSON would write; export its fields", t)
+			mt.NotJSON = fmt.Errorf("%v has no field that JSON would write; export its fields", t)
 		}
 	}
 	return mt, nil
@@ -141,4 +155,15 @@ func Key(msg any) string {
 		return k.MessageKey()
 	}
 	return ""
+}
+
+// Allocate returns a pointer to the message in *msg, which is a zero value of its type or a nil
+// pointer to one.
+func Allocate(msg any) any {
+	v := reflect.ValueOf(msg)
+	for v.Elem().Kind() == reflect.Pointer {
+		v.Elem().Set(reflect.New(v.Elem().Type().Elem()))
+		v = v.Elem()
+	}
+	return v.Interface()
 }

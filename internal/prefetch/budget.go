@@ -13,7 +13,7 @@
 //
 // Room is reserved before a request is sent, and every [Want] must be followed by its
 // queue's Accept. One lock covers the budget and all its queues. It is held while a
-// [Lane], FreeSlots or an item's Size, Tenant and Runnable are read, and otherwise only where
+// [Lane], FreeSlots or an item's Tenant are read, and otherwise only where
 // a method says so.
 package prefetch
 
@@ -72,7 +72,7 @@ func New(cfg Config) *Budget {
 // Want is room that is reserved for one consumer.
 type Want struct {
 	Queue           *Queue
-	Limit, MaxBytes int
+	Limit, MaxBytes int // Limit is in items
 	// Messages has, for an insert, the indexes of the messages to lease.
 	Messages []int
 }
@@ -95,7 +95,7 @@ func (b *Budget) Plan(track Track) (wants []Want, wait time.Duration) {
 		}
 		// Waiting until the queue is half empty makes claims few and large.
 		room := q.room(now)
-		if want := (Want{Queue: q, Limit: min(room, maxClaim), MaxBytes: q.maxBytes - q.bytes}); room <= 0 || room < q.items.Len() {
+		if want := (Want{Queue: q, Limit: min(room, max(maxClaim/q.batch, 1)), MaxBytes: q.maxBytes - q.bytes}); room <= 0 || room < q.items.Len() {
 			q.behind = true
 		} else if q.work == knownWork {
 			known = append(known, want)
@@ -139,13 +139,13 @@ func (b *Budget) Wait(ctx context.Context, track Track, d time.Duration) {
 // consumer's Messages, and returns the leading ones that this process should lease.
 // Those are none while older work waits in the store, and none for a slow consumer,
 // whose work is better spread over all processes. Under a share, only a claim can say whose
-// turn it is.
+// turn it is, and only a claim makes full batches.
 func (b *Budget) Offer(msgs []store.Message, wants []Want) []Want {
 	now := time.Now()
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	wants = slices.DeleteFunc(wants, func(w Want) bool {
-		return w.Queue.behind || w.Queue.meter.slow() || w.Queue.limited || w.Queue.fair != nil
+		return w.Queue.behind || w.Queue.meter.slow() || w.Queue.limited || w.Queue.fair != nil || w.Queue.batch > 1
 	})
 	for i := range wants {
 		w, q := &wants[i], wants[i].Queue

@@ -30,9 +30,7 @@ func (lane) Signal()        {}
 
 type item struct{ *rig }
 
-func (item) Size() int      { return 1 }
 func (item) Tenant() string { return "" }
-func (item) Runnable() bool { return true }
 func (i item) Release()     { i.released++ }
 
 // newRig has a consumer with work in the store for each name.
@@ -40,7 +38,7 @@ func newRig(slots int, names ...string) *rig {
 	r := &rig{free: slots, queues: map[string]*prefetch.Queue{}}
 	r.Budget = prefetch.New(prefetch.Config{Slots: slots, FreeSlots: func() int { return r.free }, PollInterval: time.Hour})
 	for _, name := range names {
-		r.queues[name] = r.Add(name, 1<<20, lane{})
+		r.queues[name] = r.Add(name, 1<<20, 1, lane{})
 		r.queues[name].Wake()
 	}
 	return r
@@ -52,7 +50,7 @@ func (r *rig) claim() (got []string) {
 	for _, w := range wants {
 		got = append(got, fmt.Sprint(w.Queue.Name(), w.Limit))
 		w.Queue.Claimed(true, prefetch.Together, 0)
-		w.Queue.Accept(w.Limit, slices.Repeat([]prefetch.Item{item{r}}, w.Limit))
+		w.Queue.Accept(w.Limit, prefetch.Load{Leases: w.Limit, Bytes: w.Limit}, slices.Repeat([]prefetch.Item{item{r}}, w.Limit))
 	}
 	return got
 }

@@ -19,17 +19,16 @@ const (
 	minReopen = store.RateSlack / 3
 )
 
-// Item is one leased delivery.
+// Item is what one handler call takes: a leased delivery, or a batch of them.
 type Item interface {
-	// Size is the length of its payload.
-	Size() int
 	// Tenant is whose work it is.
 	Tenant() string
-	// Runnable reports whether it may simply be queued.
-	Runnable() bool
 	// Release hands it back to the store.
 	Release()
 }
+
+// Load is a number of leases, and the size of their payloads.
+type Load struct{ Leases, Bytes int }
 
 // Lane is where one consumer's items run.
 type Lane interface {
@@ -57,13 +56,14 @@ type Queue struct {
 	budget   *Budget
 	name     string
 	maxBytes int
+	batch    int // the most leases in one item
 	lane     Lane
 
 	items        order
 	fair         *fairOrder // the same as items, or nil if tenants do not take turns
 	limited      bool       // each lease uses up some of a limit that processes share
 	reserved     int        // places kept for a claim or an insert under way
-	held         int        // items from Accept until Settled
+	held         int        // leases from Accept until Settled
 	bytes        int        // of their payloads
 	meter        turnoverMeter
 	lastTurnover int
@@ -76,9 +76,10 @@ type Queue struct {
 	closed       bool
 }
 
-// Add adds the queue of a consumer that may hold up to maxBytes of payloads.
-func (b *Budget) Add(name string, maxBytes int, lane Lane) *Queue {
-	q := &Queue{budget: b, name: name, maxBytes: maxBytes, lane: lane, items: new(deque.Deque[Item])}
+// Add adds the queue of a consumer that may hold up to maxBytes of payloads, and has up to
+// batch leases in one item.
+func (b *Budget) Add(name string, maxBytes, batch int, lane Lane) *Queue {
+	q := &Queue{budget: b, name: name, maxBytes: maxBytes, batch: batch, lane: lane, items: new(deque.Deque[Item])}
 	b.queues = append(b.queues, q)
 	return q
 }
@@ -92,7 +93,7 @@ func (q *Queue) pending() int { return q.items.Len() + q.reserved }
 func (q *Queue) SetShare(share store.Share) {
 	q.budget.mu.Lock()
 	defer q.budget.mu.Unlock()
-	q.limited = share.Consumer != store.Limit{} || share.Tenant != store.Limit{}
+	q.limited = share.Limited()
 	if share.Fair == (q.fair != nil) {
 		return
 	}
@@ -151,11 +152,11 @@ func (q *Queue) room(now time.Time) int {
 	if q.closed || q.bytes >= q.maxBytes {
 		return 0
 	}
-	leases := q.lane.Limit() + maxHeld
+	items := q.lane.Limit() + max(maxHeld/q.batch, 2)
 	if q.uneven(now) {
-		leases = q.lane.Limit() + q.lane.Sleeping()
+		items = q.lane.Limit() + q.lane.Sleeping()
 	}
-	return min(q.lane.Startable()+q.readAhead(now)-q.items.Len(), leases-q.held) - q.reserved
+	return min(q.lane.Startable()+q.readAhead(now)-q.items.Len(), items-q.held/q.batch) - q.reserved
 }
 
 // Claimed records how a claim went, before its Accept: whether the store has more,
@@ -172,19 +173,16 @@ func (q *Queue) Claimed(more bool, next Track, reopensIn time.Duration) {
 	}
 }
 
-// Accept ends a reservation, and takes the items that were leased under it. It returns
-// those that it has not queued, which count as held all the same.
-func (q *Queue) Accept(reserved int, items []Item) (others []Item) {
+// Accept ends a reservation, and takes what was leased under it. Leases that are in none of the
+// items count as held all the same. After Close it releases the items.
+func (q *Queue) Accept(reserved int, leased Load, items []Item) {
 	b := q.budget
 	b.mu.Lock()
 	q.reserved -= reserved
-	q.held += len(items)
-	for _, item := range items {
-		if q.bytes += item.Size(); q.closed || !item.Runnable() {
-			others = append(others, item)
-		} else {
-			q.items.PushBack(item)
-		}
+	q.held, q.bytes = q.held+leased.Leases, q.bytes+leased.Bytes
+	closed := q.closed
+	for i := 0; i < len(items) && !closed; i++ {
+		q.items.PushBack(items[i])
 	}
 	// Have Plan look at a long queue again soon, to hand some back if its handlers turn slow.
 	if b.nextTrim.IsZero() && q.items.Len() > b.slack() {
@@ -196,13 +194,14 @@ func (q *Queue) Accept(reserved int, items []Item) (others []Item) {
 	}
 	q.replanIfLow()
 	b.mu.Unlock()
-	if len(items) > len(others) {
+	if closed {
+		release(items)
+	} else if len(items) > 0 {
 		q.lane.Signal()
 	}
-	return others
 }
 
-// Requeue queues, at the front, an item that Accept returned. It reports false if the
+// Requeue queues, at the front, an item whose lease Accept has counted. It reports false if the
 // queue is closed.
 func (q *Queue) Requeue(item Item) bool {
 	q.budget.mu.Lock()
@@ -300,7 +299,7 @@ func (q *Queue) Failed(item Item) {
 	}
 }
 
-// Settled ends the hold on an item of the given size.
+// Settled ends the hold on a lease whose payload has the given size.
 func (q *Queue) Settled(size int) {
 	q.budget.mu.Lock()
 	defer q.budget.mu.Unlock()

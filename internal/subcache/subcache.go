@@ -1,4 +1,4 @@
-// Package subcache knows which message types have a durable consumer, in any
+// Package subcache knows which message types have a durable or broadcast consumer, in any
 // process, without a read of the store for every publish.
 //
 // While the store answers, a no is never older than [TrustAbsence]. Once reads have
@@ -13,6 +13,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -73,13 +74,13 @@ func (s *Cache) replace(next subscriptionList) {
 }
 
 // Subscribe adds subscriptions, if any are given, and reads them all.
-func (s *Cache) Subscribe(ctx context.Context, add []store.Subscription) error {
+func (s *Cache) Subscribe(ctx context.Context, req store.SubscribeRequest) error {
 	list := subscriptionList{consumers: map[string][]string{}, asOf: time.Now()}
-	res, err := s.store.Subscribe(ctx, store.SubscribeRequest{Add: add})
+	res, err := s.store.Subscribe(ctx, req)
 	if err != nil {
 		return err
 	}
-	for _, sub := range res.All {
+	for _, sub := range slices.Concat(res.All, res.Broadcast) {
 		list.consumers[sub.Type] = append(list.consumers[sub.Type], sub.Consumer)
 	}
 	s.mu.Lock()
@@ -164,7 +165,7 @@ func (s *Cache) read(ctx context.Context) {
 		}
 	}
 	defer time.AfterFunc(outageAfter, noteOutage).Stop()
-	for ctx.Err() == nil && !s.reads.Try(ctx, loop.StoreTimeout, func(ctx context.Context) error { return s.Subscribe(ctx, nil) }) {
+	for ctx.Err() == nil && !s.reads.Try(ctx, loop.StoreTimeout, func(ctx context.Context) error { return s.Subscribe(ctx, store.SubscribeRequest{}) }) {
 		if time.Since(began) > outageAfter {
 			noteOutage()
 		}

@@ -34,7 +34,7 @@ func TestAnswersThroughAnOutage(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		st := &flaky{Store: memstore.New()}
 		cache := subcache.New(st, time.Hour, slog.New(slog.DiscardHandler))
-		testkit.Equal(t, "first read", cache.Subscribe(t.Context(), nil), nil)
+		testkit.Equal(t, "first read", cache.Subscribe(t.Context(), store.SubscribeRequest{}), nil)
 		go cache.Run(t.Context())
 		subscribe := func(name string) {
 			_, err := st.Store.Subscribe(t.Context(), store.SubscribeRequest{Add: []store.Subscription{{Consumer: "c", Type: name}}})

@@ -138,12 +138,31 @@ func (p *Processor) Start(ctx context.Context, id string, headers map[string]str
 	return ctx, Span{span}
 }
 
-// End closes what Start opened.
-func (p *Processor) End(ctx context.Context, span Span, took time.Duration, f Fault) {
+// StartBatch opens the span of a call with n messages. It has no parent, and links to the
+// producer span in each of the headers.
+func (p *Processor) StartBatch(ctx context.Context, n int, headers []map[string]string) (context.Context, Span) {
+	if p.t.untraced() {
+		return ctx, Span{}
+	}
+	var links []trace.Link
+	for _, h := range headers {
+		producer := trace.SpanContextFromContext(p.t.propagator.Extract(ctx, propagation.MapCarrier(h)))
+		if producer.IsValid() && (links == nil || !links[len(links)-1].SpanContext.Equal(producer)) {
+			links = append(links, trace.Link{SpanContext: producer})
+		}
+	}
+	ctx, span := p.t.tracer.Start(ctx, p.spanName, append([]trace.SpanStartOption{
+		trace.WithLinks(links...), trace.WithAttributes(semconv.MessagingBatchMessageCountKey.Int(n)),
+	}, p.spanOpts...)...)
+	return ctx, Span{span}
+}
+
+// End closes the span of a dispatch of n messages.
+func (p *Processor) End(ctx context.Context, span Span, n int, took time.Duration, f Fault) {
 	span.end(f)
 	if p.t.consumed.Enabled(ctx) || p.t.processDuration.Enabled(ctx) {
 		l := p.labelsFor(f)
-		p.t.consumed.Add(ctx, 1, l.add...)
+		p.t.consumed.Add(ctx, int64(n), l.add...)
 		p.t.processDuration.Record(ctx, took.Seconds(), l.record...)
 	}
 }
@@ -160,6 +179,29 @@ func (p *Processor) Dropped(reason string) {
 		p.t.drops.Add(ctx, 1, p.labels.with(attribute.String("msgflux.drop.reason", reason)).add...)
 	}
 }
+
+// Consumer counts what befalls a consumer, of whatever type.
+type Consumer struct {
+	t      *Telemetry
+	labels labels
+}
+
+// Consumer returns the counters of a consumer.
+func (t *Telemetry) Consumer(name string) *Consumer {
+	return &Consumer{t, newLabels(system, semconv.MessagingConsumerGroupNameKey.String(name))}
+}
+
+// Expired counts stored messages that have ended without a further call.
+func (c *Consumer) Expired(n int) { c.t.expired.Add(context.Background(), int64(n), c.labels.add...) }
+
+// Unreadable counts a message that was left for a process that has its codec.
+func (c *Consumer) Unreadable() { c.t.unreadable.Add(context.Background(), 1, c.labels.add...) }
+
+// Gap counts a time when broadcasts may have been missed.
+func (c *Consumer) Gap() { c.t.gaps.Add(context.Background(), 1, c.labels.add...) }
+
+// Split counts a batch that failed, and is tried again in parts.
+func (c *Consumer) Split() { c.t.splits.Add(context.Background(), 1, c.labels.add...) }
 
 // Committed records one group commit.
 func (t *Telemetry) Committed(messages int, took time.Duration) {

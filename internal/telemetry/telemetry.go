@@ -36,6 +36,7 @@ type Telemetry struct {
 
 	meter                                     metric.Meter
 	sent, consumed, retries, buried, drops    metric.Int64Counter
+	expired, unreadable, gaps, splits         metric.Int64Counter
 	sendDuration, processDuration, commitTime metric.Float64Histogram
 	commitSize                                metric.Int64Histogram
 }
@@ -74,6 +75,10 @@ func New(tp trace.TracerProvider, mp metric.MeterProvider, p propagation.TextMap
 	t.retries = counter("msgflux.consumer.retries", "{call}", "Handler calls after a message's first.")
 	t.buried = counter("msgflux.consumer.dead_lettered", "{message}", "Messages that this process dead-lettered.")
 	t.drops = counter("msgflux.consumer.drops", "{message}", "At-most-once messages that were lost.")
+	t.expired = counter("msgflux.consumer.expired", "{message}", "Stored messages that this process found expired.")
+	t.unreadable = counter("msgflux.consumer.unreadable", "{message}", "Times that a message was left for a process that has its codec.")
+	t.gaps = counter("msgflux.consumer.broadcast_gaps", "{gap}", "Times that this process may have missed broadcasts.")
+	t.splits = counter("msgflux.consumer.batch_splits", "{batch}", "Batches that failed and were tried again in parts.")
 	t.sendDuration = seconds("messaging.client.operation.duration", "Time that a publish or schedule took.")
 	t.processDuration = seconds("messaging.process.duration", "Time that a dispatch took, its retries included.")
 	t.commitTime = seconds("msgflux.commit.duration", "Time that a group commit took.")
