@@ -45,6 +45,8 @@ type durableJob struct {
 	joins    bool             // the store put it in the batch of the delivery before it
 }
 
+var _ dispatch.Leased = (*durableJob)(nil)
+
 // newLease makes the job for a delivery, and returns its lease, whose Holder it is.
 func (c *durableConsumer) newLease(asked gate.Request, d *store.Delivery) *lease.Lease {
 	j := &durableJob{msg: d.Message, route: c.routes[d.Message.Type], consumer: c, joins: d.Joins}

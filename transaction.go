@@ -34,7 +34,7 @@ func CompleteInTx(ctx context.Context, tx store.Tx) error {
 	}
 	lead, durable := job.Lead().Origin.(*durableJob)
 	if !durable {
-		return fmt.Errorf("msgflux: CompleteInTx is for at-least-once consumers, and %q is not one", job.Route.Consumer)
+		return fmt.Errorf("msgflux: CompleteInTx is for at-least-once consumers, and %q is at-most-once or broadcast", job.Route.Consumer)
 	}
 	caps := lead.consumer.source.caps
 	writer, err := txWriter(caps.Transactions, tx, "CompleteInTx")

@@ -18,7 +18,8 @@ type Admin interface {
 	Announce(ctx context.Context, req AnnounceRequest) error
 
 	// Consumers describes every consumer that has a subscription or an
-	// unfinished delivery, by name.
+	// unfinished delivery, by name. The bus's gauges come from it, so it must
+	// not queue behind the application's use of a shared connection pool.
 	Consumers(ctx context.Context) ([]ConsumerStatus, error)
 
 	// Find returns the messages with an id or a key, scheduled ones included:
@@ -30,7 +31,7 @@ type Admin interface {
 	DeadLetters(ctx context.Context, req DeadLettersRequest) ([]DeadLetter, error)
 
 	// DeadGroups counts matching dead letters by consumer, type and last error,
-	// largest group first.
+	// largest group first. With [Inspector], the cause takes the place of the error.
 	DeadGroups(ctx context.Context, req DeadGroupsRequest) ([]DeadGroup, error)
 
 	// Replay makes dead letters due again, with Failures and Lapses at zero and
@@ -70,6 +71,7 @@ const (
 	Discarded    State = "discarded"  // by an operator
 	Superseded   State = "superseded" // by a newer message, under LatestOnly
 	Expired      State = "expired"    // its TTL ran out
+	Cancelled    State = "cancelled"  // by an operator
 )
 
 // AnnounceRequest is the argument of [Admin.Announce].
@@ -92,6 +94,11 @@ type ConsumerStatus struct {
 	// OldestDue is how long the longest-due delivery has been due, or zero if
 	// none is. One that a limit or a hold keeps back counts too.
 	OldestDue time.Duration
+	// Oldest is, with [Inspector], the time since the oldest delivery was made that is neither
+	// finished nor dead, or zero if there is none. A replay or a backfill may count as making it.
+	Oldest time.Duration
+	// KeysHeld is, with [Inspector], the number of dead letters that hold their keys.
+	KeysHeld int64
 	// Share is the one in force, on a store with [Sharing].
 	Share Share
 	// Debounce is the one that is recorded, on a store with [Debouncer].
@@ -112,9 +119,12 @@ type TypeStatus struct {
 
 // FindRequest is the argument of [Admin.Find]. Exactly one of ID and Key is set.
 type FindRequest struct {
-	ID    string
-	Key   string
-	Limit int
+	ID  string
+	Key string
+	// Before, if set, leaves out the schedules and every message whose Seq is not below it.
+	// It is set only for a store with [Inspector].
+	Before int64
+	Limit  int
 }
 
 // MessageStatus is a message and what has happened to it.
@@ -163,6 +173,8 @@ type DeadFilter struct {
 	Type     string
 	// ErrorContains is literal text, matched in the last error with its case.
 	ErrorContains string
+	// Cause is matched whole. It is set only for a store with [Inspector].
+	Cause string
 	// Since (inclusive) and Until (exclusive) bound the time of death.
 	Since, Until time.Time
 }
@@ -192,8 +204,11 @@ type DeadGroupsRequest struct {
 
 // DeadGroup counts dead letters that failed alike.
 type DeadGroup struct {
-	Consumer, Type, Error string
-	Count                 int64
+	// With [Inspector], Error is the last error of any one of them, and Cause is set.
+	Consumer, Type, Error, Cause string
+	Count                        int64
+	// Estimated may be set with Inspector, if more than [ExactUpTo] dead letters match the filter.
+	Estimated bool
 	// First and Last are the earliest and latest time of death.
 	First, Last time.Time
 }

@@ -24,6 +24,9 @@ type Capabilities struct {
 	Debouncer      Debouncer
 	Broadcasts     Broadcasts
 	BatchCompleter BatchCompleter
+	History        History
+	Inspector      Inspector
+	Operator       Operator
 }
 
 // Scheduler keeps messages until they are due. Scheduled and inserted messages

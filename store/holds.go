@@ -67,6 +67,7 @@ type HoldChange struct {
 	// Probe is the lease of the probe that asks for a [RenewHold] or [LiftHold]. The change
 	// is skipped unless that is the hold's latest probe, whether the lease is current or not.
 	// A LiftHold with the zero lease is an operator's, and lifts the hold whatever its probe.
+	// A [RaiseHold] has the lease of the delivery that failed, whether that is a probe or not.
 	Probe Lease
 	// For is positive for a [RaiseHold], and otherwise zero.
 	For time.Duration
@@ -96,6 +97,8 @@ type CheckResult struct {
 	Held []Scope
 	// Paused names, once each, the request's consumers that are paused.
 	Paused []string
+	// Cancelled lists those consumers' leased deliveries that are marked. See [Operator.Cancel].
+	Cancelled []DeliveryRef
 }
 
 // HeldTenantsRequest is the argument of [Holds.Tenants].

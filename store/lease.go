@@ -82,6 +82,8 @@ type Delivery struct {
 	Joins bool
 	// ExpiresIn is the time that it has left, or zero if it never expires. See [Expiry].
 	ExpiresIn time.Duration
+	// Waited is how long it had been due when it was claimed, on a store with [History].
+	Waited time.Duration
 }
 
 // RenewRequest is the argument of [Store.Renew].

@@ -338,6 +338,8 @@ func (p *part) Done(j *Job, r Result) {
 // from what prune finds, so the first can answer for the rest.
 type leasedPart struct{ *part }
 
+var _ Leased = leasedPart{}
+
 func (p leasedPart) lead() Leased {
 	if len(p.members) == 0 {
 		return p.batch.first.Origin.(Leased)

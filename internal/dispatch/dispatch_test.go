@@ -24,8 +24,11 @@ type leased struct {
 	lost error
 }
 
-func (l leased) Lost(time.Time) error { return l.lost }
-func (leased) InTx() bool             { return false }
+func (l leased) Lost(time.Time) error                  { return l.lost }
+func (leased) Stopped() bool                           { return false }
+func (leased) Admit() (time.Duration, error)           { return 0, nil }
+func (leased) Judge(r dispatch.Result) dispatch.Result { return r }
+func (leased) InTx() bool                              { return false }
 
 func TestVerdicts(t *testing.T) {
 	returns := func(err error) func(context.Context) error { return func(context.Context) error { return err } }
