@@ -35,21 +35,23 @@ var errNotCommitted = errors.New("msgflux: the handler called CompleteInTx, but 
 // durableJob is one claimed delivery. It waits as a [prefetch.Item], runs as the
 // [dispatch.Leased] origin of its job, and is the [lease.Holder] until it is settled.
 type durableJob struct {
-	job      dispatch.Job
-	lease    lease.Lease
-	pass     gate.Pass
-	msg      store.Message
-	route    *route
-	consumer *durableConsumer
-	result   *dispatch.Result // what to report once the outcome is stored, if anything
-	joins    bool             // the store put it in the batch of the delivery before it
+	job         dispatch.Job
+	lease       lease.Lease
+	pass        gate.Pass
+	msg         store.Message
+	route       *route
+	consumer    *durableConsumer
+	result      *dispatch.Result // what to report once the outcome is stored, if anything
+	joins       bool             // the store put it in the batch of the delivery before it
+	due         time.Time        // by this process's clock
+	waited, ran time.Duration    // ran is zero if no dispatch began
 }
 
 var _ dispatch.Leased = (*durableJob)(nil)
 
 // newLease makes the job for a delivery, and returns its lease, whose Holder it is.
 func (c *durableConsumer) newLease(asked gate.Request, d *store.Delivery) *lease.Lease {
-	j := &durableJob{msg: d.Message, route: c.routes[d.Message.Type], consumer: c, joins: d.Joins}
+	j := &durableJob{msg: d.Message, route: c.routes[d.Message.Type], consumer: c, joins: d.Joins, due: asked.Sent.Add(-d.Waited)}
 	j.job.Init(&j.msg, &j.route.Route, j, d.Counts.Attempts)
 	if d.ExpiresIn > 0 {
 		j.job.Expires = new(asked.Sent.Add(d.ExpiresIn))
@@ -129,8 +131,12 @@ func (j *durableJob) handleUnqueued() {
 // Done turns the result of the dispatch into an outcome for the store.
 func (j *durableJob) Done(_ *dispatch.Job, r dispatch.Result) {
 	haste := lease.Lazy
-	if j.consumer.Ran(j, r.Began, r.Took) {
+	if j.consumer.batched || j.consumer.Ran(j, r.Began, r.Took) { // a batch is worth a write of its own
 		haste = lease.Prompt
+	}
+	if !r.Began.IsZero() && j.consumer.source.history != nil {
+		j.waited, j.ran = r.Began.Sub(j.due), max(r.Took, 1)
+		j.consumer.telemetry.Waited(j.waited)
 	}
 	changes := j.pass.Conclude(r)
 	if j.InTx() {
@@ -208,6 +214,11 @@ func (j *durableJob) settle(out store.Outcome, haste lease.Haste, changes ...sto
 // Settled frees the job's room, and reports a failure that the store has recorded.
 func (j *durableJob) Settled(out store.Outcome, applied bool) {
 	j.consumer.Settled(j.size())
+	if applied {
+		j.consumer.source.history.Add(j.consumer.name, j.tally(out.Action))
+	} else if j.InTx() { // its own transaction has completed it, unless it was taken over
+		j.consumer.source.history.Add(j.consumer.name, j.tally(store.Complete))
+	}
 	if j.pass.Settled() {
 		j.consumer.source.wakeups.Wake([]string{wakeup.Check})
 	}
@@ -224,6 +235,23 @@ func (j *durableJob) Settled(out store.Outcome, applied bool) {
 			log.Warn("msgflux: a dispatch failed; the message will be delivered again", j.result.LogArgs(&j.job, "after", out.Delay)...)
 		}
 	}
+}
+
+func (j *durableJob) tally(action store.Action) (t store.Tally) {
+	if j.ran > 0 {
+		t = store.Tally{Dispatches: 1, Waited: store.Seconds(j.waited.Seconds()), Ran: store.Seconds(j.ran.Seconds())}
+	}
+	switch action {
+	case store.Complete:
+		t.Completed = 1
+	case store.Fail:
+		t.Failed = 1
+	case store.Bury:
+		t.Dead = 1
+	case store.Expire:
+		t.Expired = 1
+	}
+	return t
 }
 
 // redeliveryDelay returns the wait after a delivery's nth failed dispatch.

@@ -36,6 +36,10 @@ var (
 	// [CompleteInTx] returns it, and it is the [context.Cause] of a handler's
 	// context that was cancelled for this reason.
 	ErrLeaseLost = errors.New("msgflux: the delivery's lease is lost")
+	// ErrCancelled is the [context.Cause] of a handler's context when an operator has cancelled or
+	// erased its message. If the handler then returns nil the message counts as completed, and
+	// otherwise it is never delivered again.
+	ErrCancelled = dispatch.ErrCancelled
 )
 
 // Permanent marks a handler's error as one that no retry can cure. The message

@@ -3,13 +3,15 @@ package msgflux
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
+	"fmt"
 	"log/slog"
+	"os"
 	"slices"
 	"time"
 
-	"github.com/google/uuid"
-
 	"github.com/msgflux-go/msgflux/internal/loop"
+	"github.com/msgflux-go/msgflux/internal/text"
 	"github.com/msgflux-go/msgflux/store"
 )
 
@@ -37,7 +39,7 @@ type membership struct {
 
 func newMembership(r *registry, orderChanged func(string, store.Order), o *loop.Outage) *membership {
 	m := &membership{
-		caps: r.caps, process: uuid.NewString(), duration: max(r.cfg.leaseDuration, 3*time.Second),
+		caps: r.caps, process: processName(), duration: max(r.cfg.leaseDuration, 3*time.Second),
 		asks: map[string]store.Terms{}, shares: map[string]store.Share{}, orders: map[string]store.Order{},
 		debounces: map[string]store.Debounce{}, orderChanged: orderChanged, log: r.cfg.logger, outage: o,
 	}
@@ -50,6 +52,12 @@ func newMembership(r *registry, orderChanged func(string, store.Order), o *loop.
 		m.broadcasts = append(m.broadcasts, c.subscriptions()...)
 	}
 	return m
+}
+
+// processName tells operators where a bus runs, and tells it from any other.
+func processName() string {
+	host, _ := os.Hostname()
+	return fmt.Sprintf("%.150s/%d/%s", text.ASCII(text.CleanError(cmp.Or(host, "unknown"))), os.Getpid(), rand.Text()[:10])
 }
 
 func (c *consumer) subscriptions() (subs []store.Subscription) {

@@ -142,6 +142,7 @@ func (p *parts) start() {
 	p.services.Go(p.polling.wakeups.RunSender)
 	p.intake.Go(p.publisher.health.run)
 	p.intake.Go(p.purger.run)
+	p.intake.Go(p.polling.history.Run)
 	if p.publisher.promoter != nil {
 		p.intake.Go(p.publisher.promoter.run)
 	}
@@ -281,6 +282,7 @@ func (p *parts) stopLoops(ctx context.Context) (unwritten int) {
 	defer cancel()
 	p.membership.withdraw(ctx)
 	p.polling.wakeups.Flush(ctx)
+	p.polling.history.Flush(ctx)
 	return unwritten
 }
 

@@ -227,6 +227,9 @@ type memoryRoute struct {
 
 // Done drops a message whose dispatch did not succeed, and frees its key.
 func (r *memoryRoute) Done(j *dispatch.Job, result dispatch.Result) {
+	if !result.Began.IsZero() {
+		r.consumer.telemetry.Waited(result.Began.Sub(j.Msg.PublishedAt))
+	}
 	switch result.Verdict {
 	case dispatch.Succeeded:
 	case dispatch.Interrupted:

@@ -12,6 +12,7 @@ import (
 	"github.com/msgflux-go/msgflux/internal/batch"
 	"github.com/msgflux-go/msgflux/internal/dispatch"
 	"github.com/msgflux-go/msgflux/internal/gate"
+	"github.com/msgflux-go/msgflux/internal/history"
 	"github.com/msgflux-go/msgflux/internal/lease"
 	"github.com/msgflux-go/msgflux/internal/loop"
 	"github.com/msgflux-go/msgflux/internal/prefetch"
@@ -39,6 +40,7 @@ type pollingSource struct {
 	budget   *prefetch.Budget
 	leases   *lease.Table
 	gates    *gate.Keeper
+	history  *history.Recorder // nil if the store keeps none
 	engine   *engine
 	stopping context.Context // ends when Shutdown begins
 	// readers are woken along with the at-least-once consumers.
@@ -74,6 +76,7 @@ func newPollingSource(stopping context.Context, r *registry, e *engine, h *healt
 		readers: map[string]*broadcastReader{}, byName: map[string]*durableConsumer{}, byType: map[string][]*durableConsumer{},
 		claiming: [2]*loop.Outage{h.outage("claim"), h.outage("claim")}, unknownLog: rate.Sometimes{Interval: time.Minute},
 	}
+	s.history = history.New(r.caps.History, loop.NewOutage(cfg.logger, "record history"))
 	s.budget = prefetch.New(prefetch.Config{
 		Slots: cfg.parallelism, FreeSlots: e.Free, SharesSlots: len(r.with(AtMostOnce, Broadcast)) > 0, PollInterval: cfg.pollInterval,
 	})
@@ -136,14 +139,26 @@ func (s *pollingSource) passes() (passes []*gate.Pass) {
 	return passes
 }
 
-// sweep hands back the work that a hold or a pause has stopped, unless it is in a call.
-func (s *pollingSource) sweep() {
+// sweep cancels what an operator has cancelled. It then hands back the work that a cancel, a hold
+// or a pause has stopped, unless it is in a call. The store ends a cancelled delivery that comes back.
+func (s *pollingSource) sweep(cancelled []store.DeliveryRef) {
+	marked := map[store.DeliveryRef]bool{}
+	for _, ref := range cancelled {
+		marked[ref] = true
+	}
+	batches := map[*durableConsumer]bool{} // those of which some batch has a cancelled message
+	for _, holder := range s.leases.Holders() {
+		if j := holder.(*durableJob); marked[store.DeliveryRef{Seq: j.lease.Seq, Consumer: j.lease.Consumer}] && !j.job.Cancelled() {
+			j.job.Cancel(ErrCancelled)
+			batches[j.consumer] = j.consumer.batched
+		}
+	}
 	stopped := func(j *dispatch.Job) bool {
 		lease, durable := j.Origin.(dispatch.Leased)
-		return durable && lease.Stopped()
+		return durable && (lease.Stopped() || j.Cancelled())
 	}
 	for _, c := range s.byName {
-		c.handBack(stopped)
+		c.handBack(func(j *dispatch.Job) bool { return batches[c] || stopped(j) })
 	}
 	s.engine.Interrupt(dispatch.ErrHeld, func(t sched.Task) bool { return stopped(t.(*dispatch.Job)) })
 }
@@ -227,6 +242,7 @@ func (s *pollingSource) claim(ctx context.Context, wants []prefetch.Want) error 
 		c.accept(claimed[w.Consumer], wants[i].Limit, asked.Sent, more)
 		if n := res.Expired[c.name]; n > 0 {
 			c.telemetry.Expired(n)
+			s.history.Add(c.name, store.Tally{Expired: int64(n)})
 		}
 	}
 	return err

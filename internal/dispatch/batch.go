@@ -121,9 +121,12 @@ func (j *Job) Lead() *Job {
 }
 
 // end gives a member its result.
-func (b *Batch) end(m *Job, r Result) {
-	m.runsIn.Store(nil)
-	if r.Began, r.Took = (time.Time{}), 0; !b.Limited {
+func (p *part) end(m *Job, r Result) {
+	b := p.batch
+	if r.Began = p.job.began; !r.Began.IsZero() {
+		r.Took = time.Since(r.Began)
+	}
+	if m.runsIn.Store(nil); !b.Limited {
 		m.Origin.Done(m, r)
 		return
 	}
@@ -180,7 +183,7 @@ func (p *part) prune() bool {
 			cause = ErrExpired
 		}
 		if cause != nil {
-			p.batch.end(m, m.result().interrupted(cause))
+			p.end(m, m.result().interrupted(cause))
 		}
 		return cause != nil
 	})
@@ -275,9 +278,9 @@ func (p *part) review() {
 				longest = r
 			}
 		case failed:
-			p.batch.end(m, m.judge(r))
+			p.end(m, m.judge(r))
 		default:
-			p.batch.end(m, Result{})
+			p.end(m, Result{})
 		}
 	}
 	if len(innocent) > 0 {
@@ -329,7 +332,7 @@ func (p *part) Done(j *Job, r Result) {
 			own := m.result()
 			result.Err, result.Text, result.stack = own.Err, own.Text, own.stack
 		}
-		p.batch.end(m, result)
+		p.end(m, result)
 	}
 	p.makeWay()
 }

@@ -10,6 +10,7 @@ package dispatch
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync/atomic"
 	"time"
@@ -75,8 +76,9 @@ type Job struct {
 	began    time.Time
 	traced   context.Context // ctx with the consumer span
 	span     telemetry.Span
-	failure  *failure      // nil unless the last call failed
-	unready  time.Duration // the wait that Admit asked for in place of a call
+	failure  *failure        // nil unless the last call failed
+	waits    backoff.BackOff // before further calls
+	unready  time.Duration   // the wait that Admit asked for in place of a call
 
 	part   *part               // set if the job runs a batch
 	runsIn atomic.Pointer[Job] // set while it is a member of a part
@@ -84,7 +86,6 @@ type Job struct {
 
 type failure struct {
 	Result
-	waits  backoff.BackOff // before further calls
 	judged bool
 }
 
@@ -153,7 +154,7 @@ func (j *Job) admit() bool {
 
 func (j *Job) expired() bool { return j.Expires != nil && time.Until(*j.Expires) <= 0 }
 
-func (j *Job) over() bool { return j.outOfTime() || j.ctx.interruption() != nil }
+func (j *Job) over() bool { return j.outOfTime() || j.Cancelled() }
 
 // result returns that of the last call.
 func (j *Job) result() Result {
@@ -259,10 +260,10 @@ func (j *Job) again() (wait time.Duration, again bool) {
 	case f.Verdict == Postponed:
 		wait, again = f.Delay, true
 	default:
-		if f.waits == nil {
-			f.waits = backoff.WithMaxRetries(loop.NewBackoff(j.Route.RetryDelay, MaxBackoff), uint64(j.Route.Retries))
+		if j.waits == nil {
+			j.waits = backoff.WithMaxRetries(loop.NewBackoff(j.Route.RetryDelay, MaxBackoff), uint64(j.Route.Retries))
 		}
-		wait = f.waits.NextBackOff()
+		wait = j.waits.NextBackOff()
 		again = wait != backoff.Stop
 	}
 	return min(wait, time.Until(j.ctx.deadline)), again
@@ -292,7 +293,9 @@ func (j *Job) end(r Result) {
 		r.Took = time.Since(j.began)
 		fault := telemetry.Fault{Kind: verdictNames[r.Verdict], Text: r.Text, Deferred: r.Verdict == Postponed || r.Verdict == Held}
 		// With its lease intact, an interrupted message just goes back to the store.
-		if r.Verdict == Interrupted {
+		if errors.Is(j.ctx.interruption(), ErrCancelled) && r.Verdict == Interrupted {
+			fault.Kind, fault.Deferred = "cancelled", true
+		} else if r.Verdict == Interrupted {
 			if lease, ok := j.Origin.(Leased); ok && lease.Lost(time.Now()) == nil {
 				fault.Kind, fault.Deferred = "shutdown", true
 			}
@@ -317,6 +320,9 @@ func (j *Job) Cancel(cause error) {
 		part.Cancel(cause)
 	}
 }
+
+// Cancelled reports whether Cancel was called before the job's timeout.
+func (j *Job) Cancelled() bool { return j.ctx.interruption() != nil }
 
 // EndedBefore reports whether the handler's context was done before t.
 func (j *Job) EndedBefore(t time.Time) bool { return j.ctx.endedBefore(t) }

@@ -27,6 +27,9 @@ const (
 // ErrHeld is the cause for which a hold or a pause ends a dispatch.
 var ErrHeld = errors.New("msgflux: the consumer or the tenant is held or paused")
 
+// ErrCancelled is the cause for which an operator ends a dispatch.
+var ErrCancelled = errors.New("msgflux: an operator has cancelled the delivery")
+
 // ErrExpired is the cause for which a dispatch ends as [Expired].
 var ErrExpired = errors.New("msgflux: the message has expired")
 

@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	// checkEvery bounds how late a process learns of a hold or a pause if no wake-up arrives.
+	// checkEvery bounds how late a process learns of a hold, a pause or a cancel if no wake-up arrives.
 	checkEvery = 500 * time.Millisecond
 	// checkGap lets holds that are raised together share a check.
 	checkGap = 10 * time.Millisecond
@@ -31,8 +31,9 @@ type Config struct {
 	// was none and now is some.
 	Passes func() []*Pass
 	Leased loop.Signal
-	// Sweep hands back the work that is not in a call and whose pass is stopped.
-	Sweep func()
+	// Sweep cancels the given deliveries. It then hands back the work that is not in a call, and
+	// has been cancelled or has a pass that is stopped.
+	Sweep func(cancelled []store.DeliveryRef)
 	Log   *slog.Logger
 }
 
@@ -142,8 +143,8 @@ func (k *Keeper) check(ctx context.Context, scopes []store.Scope) error {
 	for _, name := range res.Paused {
 		k.gates[name].notePause(epoch)
 	}
-	if len(res.Held)+len(res.Paused) > 0 {
-		k.cfg.Sweep()
+	if len(res.Held)+len(res.Paused)+len(res.Cancelled) > 0 {
+		k.cfg.Sweep(res.Cancelled)
 	}
 	for _, g := range k.gates {
 		g.forget(time.Now().Add(-stopLife))

@@ -128,7 +128,7 @@ func (p *Pass) Conclude(r dispatch.Result) (changes []store.HoldChange) {
 		// This says nothing about a hold on the other scope, whose probe passes its turn.
 		p.raised = r.Hold
 		g.noteHold(p.scope(r.Hold), 0, 1)
-		return []store.HoldChange{{Scope: p.scope(r.Hold), Action: store.RaiseHold, For: r.Delay}}
+		return []store.HoldChange{{Scope: p.scope(r.Hold), Action: store.RaiseHold, Probe: *p.lease, For: r.Delay}}
 	case r.Verdict == dispatch.Held, r.Verdict == dispatch.Postponed:
 		verdict.Action = store.RenewHold
 	default:

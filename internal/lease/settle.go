@@ -218,8 +218,13 @@ func (t *Table) send(ctx context.Context, batch []settlement) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, loop.WriteTimeout(len(batch), 0))
 	defer cancel()
-	if len(changes) > 0 { // each message of a batch asks for the same
-		if err := t.cfg.Holds.Change(ctx, slices.Compact(changes)); err != nil {
+	if len(changes) > 0 {
+		// Each message of a batch asks for the same hold.
+		changes = slices.CompactFunc(changes, func(a, b store.HoldChange) bool {
+			a.Probe = b.Probe
+			return a == b && a.Action == store.RaiseHold
+		})
+		if err := t.cfg.Holds.Change(ctx, changes); err != nil {
 			return err
 		}
 	}

@@ -191,6 +191,13 @@ func (t *Telemetry) Consumer(name string) *Consumer {
 	return &Consumer{t, newLabels(system, semconv.MessagingConsumerGroupNameKey.String(name))}
 }
 
+// Waited records the time from a message being due until its dispatch began.
+func (c *Consumer) Waited(d time.Duration) {
+	if ctx := context.Background(); c.t.waitDuration.Enabled(ctx) {
+		c.t.waitDuration.Record(ctx, max(d, 0).Seconds(), c.labels.record...)
+	}
+}
+
 // Expired counts stored messages that have ended without a further call.
 func (c *Consumer) Expired(n int) { c.t.expired.Add(context.Background(), int64(n), c.labels.add...) }
 

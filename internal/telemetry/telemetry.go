@@ -38,6 +38,7 @@ type Telemetry struct {
 	sent, consumed, retries, buried, drops    metric.Int64Counter
 	expired, unreadable, gaps, splits         metric.Int64Counter
 	sendDuration, processDuration, commitTime metric.Float64Histogram
+	waitDuration                              metric.Float64Histogram
 	commitSize                                metric.Int64Histogram
 }
 
@@ -84,6 +85,10 @@ func New(tp trace.TracerProvider, mp metric.MeterProvider, p propagation.TextMap
 	t.commitTime = seconds("msgflux.commit.duration", "Time that a group commit took.")
 
 	var err error
+	t.waitDuration, err = t.meter.Float64Histogram("msgflux.consumer.wait_duration", metric.WithUnit("s"),
+		metric.WithDescription("Time from a message being due until its dispatch began."),
+		metric.WithExplicitBucketBoundaries(0.001, 0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 60, 300, 900, 3600, 6*3600, 24*3600))
+	errs = append(errs, err)
 	t.commitSize, err = t.meter.Int64Histogram("msgflux.commit.size", metric.WithUnit("{message}"),
 		metric.WithDescription("Messages in a group commit."),
 		metric.WithExplicitBucketBoundaries(1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 10000, 100000))
