@@ -32,6 +32,7 @@ func (s admin) Announce(ctx context.Context, req store.AnnounceRequest) error {
 func (s admin) Replay(ctx context.Context, refs []store.DeliveryRef) (int, error) {
 	return s.changeDead(ctx, refs, func(d *delivery, now time.Time) {
 		d.counts.Failures, d.counts.Lapses = 0, 0
+		d.revived = true
 		d.enter(now)
 	})
 }
@@ -68,7 +69,7 @@ func (s admin) SetPaused(ctx context.Context, consumer string, paused bool) (boo
 	defer s.mu.Unlock()
 
 	c := s.consumers[consumer]
-	if len(s.typesOf(c)) == 0 {
+	if len(s.routes.typesOf(c)) == 0 {
 		return false, nil
 	}
 	c.paused = paused
@@ -88,23 +89,14 @@ func (s admin) Unsubscribe(ctx context.Context, req store.UnsubscribeRequest) (s
 	if c == nil {
 		return res, nil
 	}
-	for _, typ := range s.typesOf(c) {
-		if !selects(req.Type, typ) {
-			continue
-		}
-		s.routes[typ] = slices.DeleteFunc(s.routes[typ], func(other *consumer) bool { return other == c })
-		if len(s.routes[typ]) == 0 {
-			delete(s.routes, typ)
-		}
-		res.Ended++
-	}
+	res.Ended = s.routes.remove(c, req.Type) + s.broadcastRoutes.remove(c, req.Type)
 	for _, d := range c.open {
 		if selects(req.Type, d.message.Type) {
 			s.finish(d, store.Discarded, now)
 			res.Discarded++
 		}
 	}
-	if len(s.typesOf(c)) == 0 {
+	if len(s.routes.typesOf(c)) == 0 {
 		c.paused = false
 		for scope := range c.holds {
 			c.lift(scope)

@@ -18,23 +18,30 @@ type delivery struct {
 	order    store.Order // the consumer's when this was made or lined up; Unordered without a key
 
 	state  store.State // stays Processing after a lapse, as the lease is still current
-	token  int64       // means nothing unless Processing
+	token  int64       // of the latest lease, or zero before the first
 	due    time.Time
 	counts store.Counts
 	errors []store.Failure
 	entry  *entry[*delivery] // in the due queue, or among the blocked of its line
+
+	debounce *debounce // nil without one, and from the first lease on
+	joins    bool      // its latest lease is in the batch of another delivery, which counts as running for both
+	revived  bool      // an operator has given it out again, so it never expires
 }
 
 // admit starts a new delivery on its way.
 func (s *Store) admit(d *delivery, now time.Time) {
 	c, m := d.consumer, d.message
-	if !s.subscribed(c, m.Type) { // unsubscribed while the insert's transaction was open
+	if !s.routes.has(c, m.Type) { // unsubscribed while the insert's transaction was open
 		s.finish(d, store.Discarded, now)
 		return
 	}
 	c.open[m.seq] = d
 	if m.Key != "" {
 		d.order = c.order
+	}
+	if d.order == store.LatestOnly && c.debounced() {
+		d.debounce = &debounce{Debounce: c.debounce, since: m.at}
 	}
 	d.enter(now)
 	s.noteArrival(d, now)
@@ -44,14 +51,19 @@ func (s *Store) admit(d *delivery, now time.Time) {
 func (d *delivery) await(state store.State, due time.Time) {
 	d.dequeue()
 	d.state, d.due = state, due
-	c, queues := d.consumer, d.consumer.due
-	if c.fair() {
-		queues = c.share.touch(d.message.Tenant).due
+	d.entry = d.dueQueue().push(d, due, d.message.seq)
+	if sh := d.consumer.share; sh != nil && state == store.Processing && !d.joins {
+		sh.startRunning(d)
 	}
-	d.entry = queues.of(d.message.Type).push(d, due, d.message.seq)
-	if c.share != nil && state == store.Processing {
-		c.share.startRunning(d)
+}
+
+// dueQueue returns the due queue that d belongs in, for the caller to change.
+func (d *delivery) dueQueue() *queue[*delivery] {
+	queues := d.consumer.due
+	if d.consumer.fair() {
+		queues = d.consumer.share.touch(d.message.Tenant).due
 	}
+	return queues.of(d.message.Type)
 }
 
 // dequeue takes d out of the queue that it is in, if any.
@@ -66,9 +78,11 @@ func (d *delivery) dequeue() {
 }
 
 func (d *delivery) lease(token int64, until time.Time) {
-	d.token = token
+	d.token, d.debounce = token, nil
 	d.await(store.Processing, until)
 }
+
+func (d *delivery) neverLeased() bool { return d.token == 0 }
 
 // leasedBy reports whether d, which may be nil, has a current lease with this token.
 func (d *delivery) leasedBy(token int64) bool {
@@ -85,7 +99,7 @@ func (d *delivery) bury(now time.Time) {
 	}
 }
 
-// finish ends d in one of the three final states. The next in its line, if d was
+// finish ends d in one of the final states. The next in its line, if d was
 // first, is due from nextDue.
 func (s *Store) finish(d *delivery, state store.State, nextDue time.Time) {
 	d.dequeue()

@@ -61,7 +61,7 @@ func (s fleet) agree(c *consumer, terms store.Terms, now time.Time) store.Terms 
 func (s fleet) unserved(c *consumer, now time.Time) []store.Subscription {
 	var subs []store.Subscription
 	due := c.longestDue(now)
-	for _, typ := range s.typesOf(c) {
+	for _, typ := range s.routes.typesOf(c) {
 		sub := store.Subscription{Consumer: c.name, Type: typ}
 		if _, hasWork := due[typ]; hasWork && !c.paused && s.serving(sub, now) == 0 {
 			subs = append(subs, sub)

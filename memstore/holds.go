@@ -46,7 +46,7 @@ func (s holds) Change(ctx context.Context, changes []store.HoldChange) error {
 
 	for _, change := range changes {
 		c := s.consumers[change.Scope.Consumer]
-		if len(s.typesOf(c)) > 0 && (!change.Scope.OfTenant || c.fair()) {
+		if len(s.routes.typesOf(c)) > 0 && (!change.Scope.OfTenant || c.fair()) {
 			c.changeHold(change, now)
 		}
 	}

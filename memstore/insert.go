@@ -17,7 +17,8 @@ import (
 // straight after the other; a transaction puts at its commit.
 type message struct {
 	store.Message
-	kind kind
+	kind      kind
+	broadcast bool // its type had a broadcast subscription when it was drafted
 	// seq is the Seq of an inserted message. A schedule has one too, never shown,
 	// so that those due at the same time keep their order.
 	seq        int64
@@ -27,7 +28,7 @@ type message struct {
 	entry      *entry[*message] // in Store.future, ripe or finished
 }
 
-type kind int
+type kind uint8
 
 const (
 	inserted kind = iota
@@ -54,7 +55,7 @@ func (s leaser) InsertLeased(ctx context.Context, req store.LeasedInsertRequest)
 	stored := make([]*message, len(req.Messages))
 	res.Placements = make([]store.Placement, len(req.Messages))
 	for i, msg := range req.Messages {
-		stored[i], res.Placements[i] = s.draftInsert(msg, s.messages[msg.ID])
+		stored[i], res.Placements[i] = s.draftInsert(dueNow(msg, now), s.messages[msg.ID])
 		s.put(stored[i], now)
 	}
 
@@ -77,16 +78,16 @@ func (s leaser) InsertLeased(ctx context.Context, req store.LeasedInsertRequest)
 			res.Leased = append(res.Leased, taken)
 		}
 	}
-	res.Waiting = waiting(stored...)
+	res.Waiting = s.waiting(stored...)
 	return res, nil
 }
 
 // draftInsert builds msg with its deliveries. It returns nil for a message that
 // is to be skipped.
 func (s *Store) draftInsert(msg store.Message, holder *message) (*message, store.Placement) {
-	subscribers := s.routes[msg.Type]
+	subscribers, broadcast := s.routes[msg.Type], len(s.broadcastRoutes[msg.Type]) > 0
 	switch {
-	case len(subscribers) == 0:
+	case len(subscribers) == 0 && !broadcast:
 		return nil, store.Placement{Status: store.Unrouted}
 	case holder != nil:
 		placement := holder.duplicate()
@@ -96,7 +97,7 @@ func (s *Store) draftInsert(msg store.Message, holder *message) (*message, store
 		}
 		return nil, placement
 	}
-	m := &message{Message: msg, kind: inserted, seq: s.nextSeq(), unfinished: len(subscribers)}
+	m := &message{Message: msg, kind: inserted, broadcast: broadcast, seq: s.nextSeq(), unfinished: len(subscribers)}
 	for _, c := range subscribers {
 		m.deliveries = append(m.deliveries, &delivery{message: m, consumer: c})
 	}
@@ -143,12 +144,18 @@ func (s *Store) put(m *message, now time.Time) {
 		for _, d := range m.deliveries {
 			s.admit(d, now)
 		}
+		if m.broadcast {
+			s.log.messages = append(s.log.messages, m)
+		}
+		if len(m.deliveries) == 0 {
+			s.retire(m)
+		}
 	}
 }
 
 // waiting names the consumers that have an unleased delivery of the messages,
-// among which may be nils.
-func waiting(messages ...*message) []string {
+// or get one as a broadcast. There may be nils among the messages.
+func (s *Store) waiting(messages ...*message) []string {
 	var names []string
 	for _, m := range messages {
 		if m == nil {
@@ -157,6 +164,11 @@ func waiting(messages ...*message) []string {
 		for _, d := range m.deliveries {
 			if d.state != store.Processing && !slices.Contains(names, d.consumer.name) {
 				names = append(names, d.consumer.name)
+			}
+		}
+		for _, c := range s.broadcastRoutes[m.Type] {
+			if !slices.Contains(names, c.name) {
+				names = append(names, c.name)
 			}
 		}
 	}

@@ -25,10 +25,7 @@ func (s admin) Consumers(ctx context.Context) ([]store.ConsumerStatus, error) {
 	for _, name := range slices.Sorted(maps.Keys(s.consumers)) {
 		c := s.consumers[name]
 		status := c.status(now)
-		for _, typ := range s.typesOf(c) {
-			processes := s.serving(store.Subscription{Consumer: name, Type: typ}, now)
-			status.Types = append(status.Types, store.TypeStatus{Name: typ, Processes: processes})
-		}
+		status.Types = s.typeStatuses(c, now)
 		if len(status.Types) > 0 || len(c.open) > 0 {
 			all = append(all, status)
 		}
@@ -36,8 +33,23 @@ func (s admin) Consumers(ctx context.Context) ([]store.ConsumerStatus, error) {
 	return all, nil
 }
 
+func (s admin) typeStatuses(c *consumer, now time.Time) []store.TypeStatus {
+	var types []store.TypeStatus
+	for _, typ := range s.routes.typesOf(c) {
+		types = append(types, store.TypeStatus{Name: typ})
+	}
+	for _, typ := range s.broadcastRoutes.typesOf(c) {
+		types = append(types, store.TypeStatus{Name: typ, Broadcast: true})
+	}
+	for i, t := range types {
+		types[i].Processes = s.serving(store.Subscription{Consumer: c.name, Type: t.Name}, now)
+	}
+	slices.SortStableFunc(types, func(a, b store.TypeStatus) int { return cmp.Compare(a.Name, b.Name) })
+	return types
+}
+
 func (c *consumer) status(now time.Time) store.ConsumerStatus {
-	status := store.ConsumerStatus{Name: c.name, Order: c.order, Paused: c.paused, Share: c.shareInForce()}
+	status := store.ConsumerStatus{Name: c.name, Order: c.order, Paused: c.paused, Share: c.shareInForce(), Debounce: c.debounce}
 	for scope, h := range c.holds {
 		if scope.OfTenant {
 			status.HeldTenants++

@@ -77,6 +77,8 @@ type line struct {
 	// early holds the deliveries that were already leased when the line was made.
 	// The line has no first until all of those leases have ended.
 	early map[*delivery]bool
+
+	lastArrival time.Time // when the latest message was inserted, under LatestOnly
 }
 
 // line returns the line of d's key, or nil if d is unordered or the key has none.
@@ -146,7 +148,7 @@ func (d *delivery) advanceLine(nextDue time.Time) {
 	next.remove()
 	switch l.first = next.value; l.first.state {
 	case store.Blocked:
-		l.first.await(store.Pending, nextDue)
+		l.first.await(store.Pending, l.whenQuiet(nextDue))
 	case store.Failed:
 		l.first.await(store.Failed, l.first.due)
 	}
@@ -179,16 +181,18 @@ func (s *Store) noteArrival(d *delivery, now time.Time) {
 	if d.order != store.LatestOnly {
 		return
 	}
-	newest, typ := d.openLine().newest, d.message.Type
-	other := newest[typ]
+	l, typ := d.openLine(), d.message.Type
+	other := l.newest[typ]
 	if other != nil && other.message.seq > d.message.seq { // d's transaction committed late
 		s.supersedeIfOld(d, now)
 		return
 	}
-	newest[typ] = d
+	l.newest[typ], l.lastArrival = d, later(l.lastArrival, d.message.at)
 	if other != nil && other.state != store.Processing {
+		d.inheritWait(other)
 		s.supersedeIfOld(other, now)
 	}
+	l.putOff()
 }
 
 // supersedeIfOld ends an unleased delivery if LatestOnly has a newer one.

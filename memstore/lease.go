@@ -31,7 +31,7 @@ func (s *Store) Renew(ctx context.Context, req store.RenewRequest) (store.Fenced
 func (s *Store) Settle(ctx context.Context, req store.SettleRequest) (store.FencedResult, error) {
 	var res store.FencedResult
 	for _, o := range req.Outcomes {
-		if o.Action < store.Complete || o.Action > store.Keep {
+		if o.Action < store.Complete || o.Action > store.Expire {
 			return res, fmt.Errorf("memstore: unknown action %d: %w", o.Action, store.ErrRejected)
 		}
 	}
@@ -58,6 +58,12 @@ func (s *Store) settle(d *delivery, o store.Outcome, now time.Time) {
 		return
 	case store.Complete:
 		s.finish(d, store.Completed, now)
+		return
+	case store.Expire:
+		if o.Error != "" {
+			d.recordError(o.Error, now)
+		}
+		s.finish(d, store.Expired, now)
 		return
 	case store.Fail:
 		d.recordError(o.Error, now)

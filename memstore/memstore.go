@@ -22,7 +22,10 @@ type Store struct {
 	// start to end, which is all that atomicity takes.
 	mu sync.Mutex
 
-	routes    map[string][]*consumer // the subscribers of each type
+	routes          routes // the subscriptions that make deliveries
+	broadcastRoutes routes // those that only have a message added to the log
+	log             broadcastLog
+
 	consumers map[string]*consumer
 	messages  map[string]*message // the holder of each id
 	lastSeq   int64
@@ -44,31 +47,37 @@ var _ store.Store = (*Store)(nil)
 // New returns an empty store. It needs no closing.
 func New() *Store {
 	return &Store{
-		routes:        map[string][]*consumer{},
-		consumers:     map[string]*consumer{},
-		messages:      map[string]*message{},
-		ripe:          queues[*message]{},
-		uncommitted:   map[int64]store.Fate{},
-		marks:         map[string]mark{},
-		announcements: map[string]announcement{},
-		declarations:  map[string]declaration{},
-		listeners:     map[*listener]struct{}{},
+		routes:          routes{},
+		broadcastRoutes: routes{},
+		log:             newBroadcastLog(),
+		consumers:       map[string]*consumer{},
+		messages:        map[string]*message{},
+		ripe:            queues[*message]{},
+		uncommitted:     map[int64]store.Fate{},
+		marks:           map[string]mark{},
+		announcements:   map[string]announcement{},
+		declarations:    map[string]declaration{},
+		listeners:       map[*listener]struct{}{},
 	}
 }
 
 // Capabilities implements [store.Store]. No field of the result is nil.
 func (s *Store) Capabilities() store.Capabilities {
 	return store.Capabilities{
-		Scheduler:    scheduler{s},
-		Leaser:       leaser{s},
-		Wakeups:      wakeups{s},
-		Transactions: transactions{s},
-		Keys:         keys{s},
-		Periodic:     periodic{s},
-		Admin:        admin{s},
-		Fleet:        fleet{s},
-		Sharing:      sharing{s},
-		Holds:        holds{s},
+		Scheduler:      scheduler{s},
+		Leaser:         leaser{s},
+		Wakeups:        wakeups{s},
+		Transactions:   transactions{s},
+		Keys:           keys{s},
+		Periodic:       periodic{s},
+		Admin:          admin{s},
+		Fleet:          fleet{s},
+		Sharing:        sharing{s},
+		Holds:          holds{s},
+		Expiry:         expiry{},
+		Debouncer:      debouncer{s},
+		Broadcasts:     broadcasts{s},
+		BatchCompleter: transactions{s},
 	}
 }
 

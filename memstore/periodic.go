@@ -48,9 +48,10 @@ func (s periodic) Fire(ctx context.Context, req store.FireRequest) (store.FireRe
 	if defined && req.Due.After(m.at) && !req.Due.After(now) {
 		m.at = req.Due
 		s.marks[req.Name] = m
+		req.Message.DueAt = req.Due
 		msg, _ := s.draftInsert(req.Message, s.messages[req.Message.ID])
 		s.put(msg, now)
-		res.Fired, res.Waiting = true, waiting(msg)
+		res.Fired, res.Waiting = true, s.waiting(msg)
 	}
 	res.PeriodicState = store.PeriodicState{Mark: m.at, Now: now}
 	return res, nil

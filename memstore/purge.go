@@ -3,6 +3,7 @@ package memstore
 import (
 	"context"
 	"maps"
+	"slices"
 	"time"
 
 	"github.com/msgflux-go/msgflux/store"
@@ -20,6 +21,7 @@ func (s *Store) Purge(ctx context.Context, req store.PurgeRequest) (store.PurgeR
 
 	maps.DeleteFunc(s.announcements, func(_ string, a announcement) bool { return !a.current(now) })
 	maps.DeleteFunc(s.declarations, func(_ string, d declaration) bool { return !d.current(now) })
+	s.log.purge(now)
 	for _, c := range s.consumers {
 		if c.gated() {
 			c.liftForgotten(now)
@@ -55,7 +57,7 @@ func (s *Store) retention(m *message) time.Duration {
 		longest = max(longest, d.consumer.retention)
 	}
 	if m.kind == cancelled {
-		for _, c := range s.routes[m.Type] {
+		for _, c := range slices.Concat(s.routes[m.Type], s.broadcastRoutes[m.Type]) {
 			longest = max(longest, c.retention)
 		}
 	}

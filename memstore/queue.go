@@ -3,6 +3,7 @@ package memstore
 import (
 	"cmp"
 	"container/heap"
+	"math"
 	"time"
 )
 
@@ -83,6 +84,14 @@ func (qs queues[T]) firstBy(t time.Time, types []string) *entry[T] {
 		}
 	}
 	return first
+}
+
+// untilFirst returns the time until the earliest entry of these types, or zero if there is none.
+func (qs queues[T]) untilFirst(now time.Time, types []string) time.Duration {
+	if e := qs.firstBy(now.Add(math.MaxInt64), types); e != nil {
+		return e.at.Sub(now)
+	}
+	return 0
 }
 
 // entries implements [heap.Interface].

@@ -29,6 +29,7 @@ func (s *Store) draftSchedule(req store.ScheduleRequest, holder *message) (*mess
 		return nil, holder.duplicate()
 	}
 	m := &message{Message: req.Message, kind: scheduled, seq: s.nextSeq(), at: req.At}
+	m.DueAt = req.At
 	return m, store.Placement{Status: store.Stored}
 }
 
@@ -75,13 +76,13 @@ func (s scheduler) Promote(ctx context.Context, req store.PromoteRequest) (store
 		res.Next = e.at.Sub(now)
 	}
 
-	routed := slices.Collect(maps.Keys(s.routes))
+	routed := slices.AppendSeq(slices.Collect(maps.Keys(s.routes)), maps.Keys(s.broadcastRoutes))
 	var promoted []*message
 	for e := s.ripe.firstBy(now, routed); e != nil && len(promoted) < req.Limit; e = s.ripe.firstBy(now, routed) {
 		m, _ := s.draftInsert(e.value.Message, nil)
 		s.put(m, now) // which takes the schedule out of its queue
 		promoted = append(promoted, m)
 	}
-	res.Promoted, res.Waiting = len(promoted), waiting(promoted...)
+	res.Promoted, res.Waiting = len(promoted), s.waiting(promoted...)
 	return res, nil
 }

@@ -15,6 +15,7 @@ type consumer struct {
 	order     store.Order
 	retention time.Duration
 	paused    bool
+	debounce  store.Debounce
 	share     *share // nil without one
 	holds     map[store.Scope]*hold
 
@@ -46,24 +47,55 @@ func (s *Store) Subscribe(ctx context.Context, req store.SubscribeRequest) (stor
 	defer s.mu.Unlock()
 
 	for _, sub := range req.Add {
-		if c := s.consumer(sub.Consumer); !s.subscribed(c, sub.Type) {
-			s.routes[sub.Type] = append(s.routes[sub.Type], c)
-		}
+		s.routes.add(s.consumer(sub.Consumer), sub.Type)
 	}
-	for typ, subscribers := range s.routes {
-		for _, c := range subscribers {
-			res.All = append(res.All, store.Subscription{Consumer: c.name, Type: typ})
-		}
+	for _, sub := range req.AddBroadcast {
+		s.broadcastRoutes.add(s.consumer(sub.Consumer), sub.Type)
 	}
+	res.All, res.Broadcast = s.routes.all(), s.broadcastRoutes.all()
 	return res, nil
 }
 
-func (s *Store) subscribed(c *consumer, typ string) bool {
-	return slices.Contains(s.routes[typ], c)
+// routes holds the subscribers of each type that has any.
+type routes map[string][]*consumer
+
+func (r routes) has(c *consumer, typ string) bool { return slices.Contains(r[typ], c) }
+
+func (r routes) add(c *consumer, typ string) {
+	if !r.has(c, typ) {
+		r[typ] = append(r[typ], c)
+	}
+}
+
+// remove ends c's subscription to one type, or to all if only is empty. It returns how
+// many it ended.
+func (r routes) remove(c *consumer, only string) int {
+	ended := 0
+	for _, typ := range r.typesOf(c) {
+		if !selects(only, typ) {
+			continue
+		}
+		r[typ] = slices.DeleteFunc(r[typ], func(other *consumer) bool { return other == c })
+		if len(r[typ]) == 0 {
+			delete(r, typ)
+		}
+		ended++
+	}
+	return ended
+}
+
+func (r routes) all() []store.Subscription {
+	var all []store.Subscription
+	for typ, subscribers := range r {
+		for _, c := range subscribers {
+			all = append(all, store.Subscription{Consumer: c.name, Type: typ})
+		}
+	}
+	return all
 }
 
 // typesOf lists the types that c is subscribed to, by name.
-func (s *Store) typesOf(c *consumer) []string {
-	types := slices.Sorted(maps.Keys(s.routes))
-	return slices.DeleteFunc(types, func(typ string) bool { return !s.subscribed(c, typ) })
+func (r routes) typesOf(c *consumer) []string {
+	types := slices.Sorted(maps.Keys(r))
+	return slices.DeleteFunc(types, func(typ string) bool { return !r.has(c, typ) })
 }

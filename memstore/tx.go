@@ -1,9 +1,12 @@
 package memstore
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strconv"
 	"time"
 
@@ -29,7 +32,7 @@ type Tx struct {
 	drafts    []*message          // in call order
 	latest    map[string]*message // the last draft of each id
 	displaced map[string]*message // the holder, or nil, that each id had before its first draft
-	completes []store.CompleteRequest
+	completes map[store.Lease]store.Counts
 }
 
 // Begin starts a transaction.
@@ -38,7 +41,13 @@ func (s *Store) Begin() *Tx {
 	defer s.mu.Unlock()
 
 	s.lastTx++
-	return &Tx{store: s, id: s.lastTx, latest: map[string]*message{}, displaced: map[string]*message{}}
+	return &Tx{
+		store:     s,
+		id:        s.lastTx,
+		latest:    map[string]*message{},
+		displaced: map[string]*message{},
+		completes: map[store.Lease]store.Counts{},
+	}
 }
 
 // StoreTx implements [store.Tx].
@@ -60,8 +69,9 @@ func (tx *Tx) Commit() error {
 		return err
 	}
 	now := time.Now()
-	for _, req := range tx.completes {
-		s.settle(s.held(req.Lease), store.Outcome{Action: store.Complete, Counts: req.Counts}, now)
+	bySeq := func(a, b store.Lease) int { return cmp.Compare(a.Seq, b.Seq) }
+	for _, lease := range slices.SortedFunc(maps.Keys(tx.completes), bySeq) {
+		s.settle(s.held(lease), store.Outcome{Action: store.Complete, Counts: tx.completes[lease]}, now)
 	}
 	for _, m := range tx.drafts {
 		s.put(m, now)
@@ -97,9 +107,9 @@ func (tx *Tx) conflict() error {
 			return fmt.Errorf("memstore: rolled back: message %q was written outside the transaction meanwhile", id)
 		}
 	}
-	for _, req := range tx.completes {
-		if tx.store.held(req.Lease) == nil {
-			return fmt.Errorf("memstore: rolled back: the lease of consumer %q ended before the commit", req.Lease.Consumer)
+	for lease := range tx.completes {
+		if tx.store.held(lease) == nil {
+			return fmt.Errorf("memstore: rolled back: the lease of consumer %q ended before the commit", lease.Consumer)
 		}
 	}
 	return nil
@@ -118,6 +128,14 @@ func (s transactions) Bind(tx store.Tx) (store.TxWriter, error) {
 		return nil, errors.New("memstore: the transaction was not begun on this store")
 	}
 	return txWriter{own}, nil
+}
+
+func (s transactions) CompleteAll(ctx context.Context, tx store.Tx, reqs []store.CompleteRequest) (bool, error) {
+	w, err := s.Bind(tx)
+	if err != nil {
+		return false, err
+	}
+	return w.(txWriter).completeAll(ctx, reqs...)
 }
 
 func (s transactions) Fates(ctx context.Context, receipts []store.Receipt) ([]store.Fate, error) {

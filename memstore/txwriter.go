@@ -2,8 +2,8 @@ package memstore
 
 import (
 	"context"
-	"slices"
 	"strconv"
+	"time"
 
 	"github.com/msgflux-go/msgflux/store"
 )
@@ -18,13 +18,14 @@ func (w txWriter) Insert(ctx context.Context, req store.InsertRequest) (store.In
 	}
 	defer w.store.mu.Unlock()
 
+	now := time.Now()
 	drafts := make([]*message, len(req.Messages))
 	res.Placements = make([]store.Placement, len(req.Messages))
 	for i, msg := range req.Messages {
-		drafts[i], res.Placements[i] = w.store.draftInsert(msg, w.holder(msg.ID))
+		drafts[i], res.Placements[i] = w.store.draftInsert(dueNow(msg, now), w.holder(msg.ID))
 		w.buffer(drafts[i])
 	}
-	res.Waiting = waiting(drafts...)
+	res.Waiting = w.store.waiting(drafts...)
 
 	// With no savepoints, every insert shares the fate of its transaction.
 	w.store.uncommitted[w.id] = store.Undecided
@@ -54,16 +55,24 @@ func (w txWriter) Cancel(ctx context.Context, id string) (bool, error) {
 }
 
 func (w txWriter) Complete(ctx context.Context, req store.CompleteRequest) (bool, error) {
+	return w.completeAll(ctx, req)
+}
+
+// completeAll completes all of the deliveries at the commit, or reports false.
+func (w txWriter) completeAll(ctx context.Context, reqs ...store.CompleteRequest) (bool, error) {
 	if err := w.lock(ctx); err != nil {
 		return false, err
 	}
 	defer w.store.mu.Unlock()
 
-	repeat := slices.ContainsFunc(w.completes, func(c store.CompleteRequest) bool { return c.Lease == req.Lease })
-	if repeat || w.store.held(req.Lease) == nil {
-		return false, nil
+	for _, req := range reqs {
+		if _, repeat := w.completes[req.Lease]; repeat || w.store.held(req.Lease) == nil {
+			return false, nil
+		}
 	}
-	w.completes = append(w.completes, req)
+	for _, req := range reqs {
+		w.completes[req.Lease] = req.Counts
+	}
 	return true, nil
 }
 
