@@ -8,7 +8,7 @@ import (
 	"github.com/msgflux-go/msgflux/store"
 )
 
-// admin has its writes in this file, and its reads in inspect.go.
+// admin has its writes in this file, and its reads in inspect.go and deadletters.go.
 type admin struct{ *Store }
 
 // announcement is what one process last said that it serves.
@@ -32,7 +32,8 @@ func (s admin) Announce(ctx context.Context, req store.AnnounceRequest) error {
 func (s admin) Replay(ctx context.Context, refs []store.DeliveryRef) (int, error) {
 	return s.changeDead(ctx, refs, func(d *delivery, now time.Time) {
 		d.counts.Failures, d.counts.Lapses = 0, 0
-		d.revived = true
+		d.revived, d.made = true, now
+		delete(d.consumer.dead, d)
 		d.enter(now)
 	})
 }
@@ -106,4 +107,9 @@ func (s admin) Unsubscribe(ctx context.Context, req store.UnsubscribeRequest) (s
 }
 
 // selects reports whether an optional filter lets a value through.
-func selects(filter, value string) bool { return filter == "" || filter == value }
+func selects[T ~string](filter, value T) bool { return filter == "" || filter == value }
+
+// within reports whether t is from since on and before until. A zero time is no bound.
+func within(t, since, until time.Time) bool {
+	return (since.IsZero() || !t.Before(since)) && (until.IsZero() || t.Before(until))
+}

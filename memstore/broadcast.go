@@ -74,7 +74,7 @@ func (s broadcasts) Read(ctx context.Context, req store.ReadRequest) (store.Read
 	}
 	for size := 0; position < s.log.end(); position++ {
 		m := s.log.messages[position-s.log.start]
-		if !slices.Contains(req.Types, m.Type) {
+		if m.erased || !slices.Contains(req.Types, m.Type) {
 			continue
 		}
 		if len(res.Broadcasts) >= req.Limit || size >= req.MaxBytes {

@@ -88,6 +88,8 @@ func (cl *claim) vet(d *delivery) bool {
 		d.counts.Lapses++
 	}
 	switch {
+	case d.consumer.marked[d]:
+		cl.store.finish(d, store.Cancelled, cl.now)
 	case d.leasedEarly(): // it has lapsed, and may not be the next of its key
 		cl.store.settle(d, store.Outcome{Action: store.Release, Counts: d.counts}, cl.now)
 	case d.expiresIn(cl.now) < 0:
@@ -112,6 +114,7 @@ func (cl *claim) give(d *delivery, joins bool) *store.Delivery {
 		Counts:    d.counts,
 		Joins:     joins,
 		ExpiresIn: d.expiresIn(cl.now),
+		Waited:    cl.now.Sub(d.due),
 	})
 	given := &cl.res.Deliveries[len(cl.res.Deliveries)-1]
 	d.joins = joins

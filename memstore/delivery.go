@@ -19,6 +19,7 @@ type delivery struct {
 
 	state  store.State // stays Processing after a lapse, as the lease is still current
 	token  int64       // of the latest lease, or zero before the first
+	made   time.Time   // or replayed
 	due    time.Time
 	counts store.Counts
 	errors []store.Failure
@@ -36,7 +37,7 @@ func (s *Store) admit(d *delivery, now time.Time) {
 		s.finish(d, store.Discarded, now)
 		return
 	}
-	c.open[m.seq] = d
+	c.open[m.seq], d.made = d, now
 	if m.Key != "" {
 		d.order = c.order
 	}
@@ -94,6 +95,7 @@ func (d *delivery) leasedBy(token int64) bool {
 func (d *delivery) bury(now time.Time) {
 	d.dequeue()
 	d.state = store.DeadLettered
+	d.consumer.dead[d] = store.Cause(d.lastFailure().Error)
 	if d.consumer.order != store.Ordered {
 		d.giveWay(now)
 	}
@@ -105,12 +107,24 @@ func (s *Store) finish(d *delivery, state store.State, nextDue time.Time) {
 	d.dequeue()
 	d.state = state
 	delete(d.consumer.open, d.message.seq)
+	delete(d.consumer.dead, d)
+	delete(d.consumer.marked, d)
 	d.leaveLine(nextDue)
 
 	d.message.unfinished--
-	if d.message.unfinished == 0 {
+	if d.message.unfinished == 0 && !d.erased() {
 		s.retire(d.message)
 	}
+}
+
+func (d *delivery) finished() bool { return d.consumer.open[d.message.seq] != d }
+
+// lastFailure returns d's last error, or zero.
+func (d *delivery) lastFailure() store.Failure {
+	if len(d.errors) == 0 {
+		return store.Failure{}
+	}
+	return d.errors[len(d.errors)-1]
 }
 
 func (d *delivery) recordError(text string, now time.Time) {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -15,8 +16,9 @@ type holds struct{ *Store }
 // hold is a [store.Hold], with what its probes need.
 type hold struct {
 	store.Hold
-	length time.Duration // the For of the latest RaiseHold
-	probe  store.Lease   // the latest, or zero before the first
+	length   time.Duration // the For of the latest RaiseHold
+	probe    store.Lease   // the latest, or zero before the first
+	errorSeq int64         // of the message that its error came from, or zero
 }
 
 // ownHold returns the hold on the whole of c, or nil.
@@ -72,7 +74,11 @@ func (c *consumer) changeHold(change store.HoldChange, now time.Time) {
 	default:
 		return
 	}
-	h.Until, h.Error = later(h.Until, now.Add(h.length)), change.Error
+	h.Until = later(h.Until, now.Add(h.length))
+	h.Error, h.errorSeq = change.Error, change.Probe.Seq
+	if c.open[h.errorSeq].erased() {
+		h.Error = store.ErasedError
+	}
 	c.touchScope(change.Scope)
 }
 
@@ -147,8 +153,14 @@ func (s holds) Check(ctx context.Context, req store.CheckRequest) (store.CheckRe
 		if c.holds[scope] != nil {
 			res.Held = append(res.Held, scope)
 		}
-		if c.paused && !scope.OfTenant {
+		if scope.OfTenant {
+			continue
+		}
+		if c.paused {
 			res.Paused = append(res.Paused, c.name)
+		}
+		for _, d := range slices.SortedFunc(maps.Keys(c.marked), compareDeliveries) {
+			res.Cancelled = append(res.Cancelled, d.ref())
 		}
 	}
 	return res, nil
@@ -164,12 +176,11 @@ func (s holds) Tenants(ctx context.Context, req store.HeldTenantsRequest) ([]sto
 	if c == nil {
 		return nil, nil
 	}
-	var held []store.Hold
+	held := newPage(req.Limit, func(a, b store.Hold) int { return cmp.Compare(a.Scope.Tenant, b.Scope.Tenant) })
 	for scope, h := range c.holds {
 		if scope.OfTenant && scope.Tenant >= req.From {
-			held = append(held, h.Hold)
+			held.add(h.Hold)
 		}
 	}
-	slices.SortFunc(held, func(a, b store.Hold) int { return cmp.Compare(a.Scope.Tenant, b.Scope.Tenant) })
-	return page(held, req.Limit), nil
+	return held.sorted(), nil
 }

@@ -19,6 +19,7 @@ type message struct {
 	store.Message
 	kind      kind
 	broadcast bool // its type had a broadcast subscription when it was drafted
+	erased    bool // see [Store.erase]
 	// seq is the Seq of an inserted message. A schedule has one too, never shown,
 	// so that those due at the same time keep their order.
 	seq        int64

@@ -5,7 +5,6 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/msgflux-go/msgflux/store"
@@ -33,7 +32,7 @@ func (s admin) Consumers(ctx context.Context) ([]store.ConsumerStatus, error) {
 	return all, nil
 }
 
-func (s admin) typeStatuses(c *consumer, now time.Time) []store.TypeStatus {
+func (s *Store) typeStatuses(c *consumer, now time.Time) []store.TypeStatus {
 	var types []store.TypeStatus
 	for _, typ := range s.routes.typesOf(c) {
 		types = append(types, store.TypeStatus{Name: typ})
@@ -69,7 +68,12 @@ func (c *consumer) status(now time.Time) store.ConsumerStatus {
 			status.Failed++
 		case store.DeadLettered:
 			status.Dead++
+			if l := d.line(); l != nil && l.first == d {
+				status.KeysHeld++
+			}
+			continue
 		}
+		status.Oldest = max(status.Oldest, now.Sub(d.made))
 	}
 	for _, age := range c.longestDue(now) {
 		status.OldestDue = max(status.OldestDue, age)
@@ -114,25 +118,37 @@ func (s admin) Find(ctx context.Context, req store.FindRequest) ([]store.Message
 	defer s.mu.Unlock()
 	now := time.Now()
 
+	found := newPage(req.Limit, newestFirst)
+	for _, m := range s.withIDOrKey(req.ID, req.Key) {
+		if req.Before == 0 || m.kind == inserted && m.seq < req.Before {
+			found.add(m)
+		}
+	}
+	var statuses []store.MessageStatus
+	for _, m := range found.sorted() {
+		statuses = append(statuses, m.status(now))
+	}
+	return statuses, nil
+}
+
+// withIDOrKey lists the holder of id, or if key is set, the messages that have it.
+func (s *Store) withIDOrKey(id, key string) []*message {
 	var found []*message
-	if m := s.messages[req.ID]; m != nil {
+	if m := s.messages[id]; m != nil {
 		found = append(found, m)
-	} else if req.Key != "" {
+	} else if key != "" {
 		for _, m := range s.messages {
-			if m.Key == req.Key {
+			if m.Key == key {
 				found = append(found, m)
 			}
 		}
 	}
-	slices.SortFunc(found, func(a, b *message) int {
-		return cmp.Or(cmp.Compare(b.kind, a.kind), cmp.Compare(b.seq, a.seq)) // inserted is the lowest kind
-	})
+	return found
+}
 
-	var statuses []store.MessageStatus
-	for _, m := range page(found, req.Limit) {
-		statuses = append(statuses, m.status(now))
-	}
-	return statuses, nil
+// newestFirst puts those that have not been promoted first, and then goes by falling Seq.
+func newestFirst(a, b *message) int {
+	return cmp.Or(cmp.Compare(b.kind, a.kind), cmp.Compare(b.seq, a.seq)) // inserted is the lowest kind
 }
 
 func (m *message) status(now time.Time) store.MessageStatus {
@@ -163,69 +179,11 @@ func (d *delivery) status(now time.Time) store.DeliveryStatus {
 	return status
 }
 
-func (s admin) DeadLetters(ctx context.Context, req store.DeadLettersRequest) ([]store.DeadLetter, error) {
-	letters, err := s.deadLetters(ctx, req.Filter)
-	letters = slices.DeleteFunc(letters, func(l store.DeadLetter) bool { return compareRefs(l.Ref, req.After) <= 0 })
-	return page(letters, req.Limit), err
+func (d *delivery) ref() store.DeliveryRef {
+	return store.DeliveryRef{Seq: d.message.seq, Consumer: d.consumer.name}
 }
 
-func (s admin) DeadGroups(ctx context.Context, req store.DeadGroupsRequest) ([]store.DeadGroup, error) {
-	letters, err := s.deadLetters(ctx, req.Filter)
-
-	var groups []store.DeadGroup
-	index := map[[3]string]int{}
-	for _, l := range letters {
-		alike, died := [3]string{l.Ref.Consumer, l.Type, l.Failure.Error}, l.Failure.At
-		if _, known := index[alike]; !known {
-			index[alike] = len(groups)
-			groups = append(groups, store.DeadGroup{Consumer: alike[0], Type: alike[1], Error: alike[2], First: died, Last: died})
-		}
-		g := &groups[index[alike]]
-		g.Count++
-		if died.Before(g.First) {
-			g.First = died
-		}
-		if died.After(g.Last) {
-			g.Last = died
-		}
-	}
-	slices.SortStableFunc(groups, func(a, b store.DeadGroup) int { return cmp.Compare(b.Count, a.Count) })
-	return page(groups, req.Limit), err
-}
-
-// deadLetters lists all that match, in the order of their refs.
-func (s admin) deadLetters(ctx context.Context, filter store.DeadFilter) ([]store.DeadLetter, error) {
-	if err := s.lock(ctx); err != nil {
-		return nil, err
-	}
-	defer s.mu.Unlock()
-
-	var letters []store.DeadLetter
-	for _, c := range s.consumers {
-		for seq, d := range c.open {
-			if d.state != store.DeadLettered {
-				continue
-			}
-			l := store.DeadLetter{
-				Ref: store.DeliveryRef{Seq: seq, Consumer: c.name},
-				ID:  d.message.ID, Type: d.message.Type, Key: d.message.Key,
-				Attempts: d.counts.Attempts,
-				Failure:  d.errors[len(d.errors)-1],
-			}
-			if matches(filter, l) {
-				letters = append(letters, l)
-			}
-		}
-	}
-	slices.SortFunc(letters, func(a, b store.DeadLetter) int { return compareRefs(a.Ref, b.Ref) })
-	return letters, nil
-}
-
-func matches(f store.DeadFilter, l store.DeadLetter) bool {
-	return selects(f.ID, l.ID) && selects(f.Consumer, l.Ref.Consumer) && selects(f.Type, l.Type) &&
-		strings.Contains(l.Failure.Error, f.ErrorContains) &&
-		!l.Failure.At.Before(f.Since) && (f.Until.IsZero() || l.Failure.At.Before(f.Until))
-}
+func compareDeliveries(a, b *delivery) int { return compareRefs(a.ref(), b.ref()) }
 
 func compareRefs(a, b store.DeliveryRef) int {
 	return cmp.Or(cmp.Compare(a.Seq, b.Seq), cmp.Compare(a.Consumer, b.Consumer))
@@ -238,21 +196,16 @@ func (s admin) Schedules(ctx context.Context, req store.SchedulesRequest) ([]sto
 	defer s.mu.Unlock()
 
 	after := store.Schedule{ID: req.AfterID, At: req.AfterAt}
-	var schedules []store.Schedule
+	schedules := newPage(req.Limit, compareSchedules)
 	for _, m := range s.messages {
 		schedule := store.Schedule{ID: m.ID, Type: m.Type, Key: m.Key, At: m.at}
 		if m.kind == scheduled && selects(req.Type, m.Type) && (after.ID == "" || compareSchedules(schedule, after) > 0) {
-			schedules = append(schedules, schedule)
+			schedules.add(schedule)
 		}
 	}
-	slices.SortFunc(schedules, compareSchedules)
-	return page(schedules, req.Limit), nil
+	return schedules.sorted(), nil
 }
 
 func compareSchedules(a, b store.Schedule) int {
 	return cmp.Or(a.At.Compare(b.At), cmp.Compare(a.ID, b.ID))
-}
-
-func page[T any](all []T, limit int) []T {
-	return all[:max(0, min(limit, len(all)))]
 }

@@ -33,10 +33,8 @@ func (s *Store) setOrder(c *consumer, order store.Order, now time.Time) {
 	case store.Unordered:
 		s.lineUp(c, now)
 	default:
-		for _, d := range c.open {
-			if d.state == store.DeadLettered {
-				d.giveWay(now)
-			}
+		for d := range c.dead {
+			d.giveWay(now)
 		}
 	}
 }
@@ -170,15 +168,38 @@ func (d *delivery) giveWay(nextDue time.Time) {
 
 // leaveLine is giveWay for a delivery that will not come back.
 func (d *delivery) leaveLine(nextDue time.Time) {
-	if l := d.line(); l != nil && l.newest[d.message.Type] == d {
-		delete(l.newest, d.message.Type)
-	}
+	d.stopBeingNewest()
 	d.giveWay(nextDue)
+}
+
+// stopBeingNewest keeps d from superseding anything more. Unless d has completed, an older
+// delivery that is still leased is then the newest again, and so is tried again if it fails.
+func (d *delivery) stopBeingNewest() {
+	l, typ := d.line(), d.message.Type
+	if l == nil || l.newest[typ] != d {
+		return
+	}
+	delete(l.newest, typ)
+	if d.state == store.Completed {
+		return
+	}
+	consider := func(older *delivery) {
+		if older == nil || older == d || older.order != store.LatestOnly || older.message.Type != typ || older.erased() {
+			return
+		}
+		if best := l.newest[typ]; best == nil || best.message.seq < older.message.seq {
+			l.newest[typ] = older
+		}
+	}
+	consider(l.first)
+	for older := range l.early {
+		consider(older)
+	}
 }
 
 // noteArrival settles which of a new delivery and the newest so far stays.
 func (s *Store) noteArrival(d *delivery, now time.Time) {
-	if d.order != store.LatestOnly {
+	if d.order != store.LatestOnly || d.erased() {
 		return
 	}
 	l, typ := d.openLine(), d.message.Type

@@ -53,6 +53,10 @@ func (s *Store) Settle(ctx context.Context, req store.SettleRequest) (store.Fenc
 
 func (s *Store) settle(d *delivery, o store.Outcome, now time.Time) {
 	d.counts = o.Counts
+	if d.consumer.marked[d] && o.Action != store.Keep && o.Action != store.Complete {
+		s.finish(d, store.Cancelled, now)
+		return
+	}
 	switch o.Action {
 	case store.Keep:
 		return
@@ -72,7 +76,7 @@ func (s *Store) settle(d *delivery, o store.Outcome, now time.Time) {
 		d.recordError(o.Error, now)
 		d.bury(now)
 	case store.Release:
-		d.await(store.Pending, d.message.at)
+		d.await(store.Pending, d.made)
 	}
 	s.supersedeIfOld(d, now) // its lease protected it until now
 	d.fallIn(now)

@@ -12,6 +12,7 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"time"
 
 	"github.com/msgflux-go/msgflux/store"
 )
@@ -40,6 +41,9 @@ type Store struct {
 	announcements map[string]announcement
 	declarations  map[string]declaration
 	listeners     map[*listener]struct{}
+
+	series        []series  // the history, by the minute and by the hour
+	countedMinute time.Time // the latest in which Record has noted the backlogs
 }
 
 var _ store.Store = (*Store)(nil)
@@ -58,6 +62,7 @@ func New() *Store {
 		announcements:   map[string]announcement{},
 		declarations:    map[string]declaration{},
 		listeners:       map[*listener]struct{}{},
+		series:          []series{newSeries(time.Minute, store.MinuteHistory), newSeries(time.Hour, store.HourHistory)},
 	}
 }
 
@@ -78,6 +83,9 @@ func (s *Store) Capabilities() store.Capabilities {
 		Debouncer:      debouncer{s},
 		Broadcasts:     broadcasts{s},
 		BatchCompleter: transactions{s},
+		History:        history{s},
+		Inspector:      inspector{s},
+		Operator:       operator{s},
 	}
 }
 

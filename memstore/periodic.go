@@ -15,6 +15,7 @@ type mark struct {
 	owner string // the message type that the name belongs to
 	spec  string
 	at    time.Time
+	fired time.Time // the Due of the latest occurrence, or zero
 }
 
 func (s periodic) Define(ctx context.Context, req store.DefineRequest) (store.PeriodicState, error) {
@@ -46,7 +47,7 @@ func (s periodic) Fire(ctx context.Context, req store.FireRequest) (store.FireRe
 
 	m, defined := s.marks[req.Name]
 	if defined && req.Due.After(m.at) && !req.Due.After(now) {
-		m.at = req.Due
+		m.at, m.fired = req.Due, req.Due
 		s.marks[req.Name] = m
 		req.Message.DueAt = req.Due
 		msg, _ := s.draftInsert(req.Message, s.messages[req.Message.ID])

@@ -22,17 +22,22 @@ type consumer struct {
 	open  map[int64]*delivery // every unfinished delivery, by Seq
 	due   queues[*delivery]   // those neither blocked nor dead, by due time
 	lines map[string]*line    // by key
+
+	dead   map[*delivery]string // those of open that are dead letters, with their causes
+	marked map[*delivery]bool   // those of open that were cancelled or erased while they ran
 }
 
 // consumer returns the named consumer, which it adds if need be.
 func (s *Store) consumer(name string) *consumer {
 	if s.consumers[name] == nil {
 		s.consumers[name] = &consumer{
-			name:  name,
-			holds: map[store.Scope]*hold{},
-			open:  map[int64]*delivery{},
-			due:   queues[*delivery]{},
-			lines: map[string]*line{},
+			name:   name,
+			holds:  map[store.Scope]*hold{},
+			open:   map[int64]*delivery{},
+			due:    queues[*delivery]{},
+			lines:  map[string]*line{},
+			dead:   map[*delivery]string{},
+			marked: map[*delivery]bool{},
 		}
 	}
 	return s.consumers[name]

@@ -66,7 +66,8 @@ func (w txWriter) completeAll(ctx context.Context, reqs ...store.CompleteRequest
 	defer w.store.mu.Unlock()
 
 	for _, req := range reqs {
-		if _, repeat := w.completes[req.Lease]; repeat || w.store.held(req.Lease) == nil {
+		_, repeat := w.completes[req.Lease]
+		if d := w.store.held(req.Lease); repeat || d == nil || d.erased() {
 			return false, nil
 		}
 	}
