@@ -80,3 +80,42 @@ func ExampleLatestOnly() {
 	// teapot left: 5
 	// teapot left: 1
 }
+
+// A burst of changes is shown once, when it is over.
+func ExampleDebounce() {
+	ctx := context.Background()
+	show := func(_ context.Context, s StockCounted) error {
+		fmt.Println(s.SKU, "left:", s.Left)
+		return nil
+	}
+	bus, err := msgflux.New()
+	exitOn(err)
+	exitOn(msgflux.Register(bus, "storefront", msgflux.AtMostOnce, show, msgflux.Debounce(5*time.Second, time.Minute)))
+	exitOn(bus.Start(ctx))
+
+	for left := 5; left >= 1; left-- {
+		exitOn(bus.Publish(ctx, StockCounted{SKU: "teapot", Left: left}))
+	}
+	exitOn(bus.Shutdown(ctx)) // it runs what is waiting in memory
+	// Output: teapot left: 1
+}
+
+func ExampleWithTTL() {
+	type LoginCode struct{ Phone, Code string }
+	ctx := context.Background()
+	lifetime := make(chan time.Duration)
+	text := func(ctx context.Context, _ LoginCode) error {
+		d, _ := msgflux.DeliveryFromContext(ctx)
+		lifetime <- d.ExpiresAt.Sub(d.DueAt)
+		return nil
+	}
+	bus, err := msgflux.New(msgflux.WithStore(memstore.New()))
+	exitOn(err)
+	exitOn(msgflux.Register(bus, "sms", msgflux.AtLeastOnce, text))
+	exitOn(bus.Start(ctx))
+
+	exitOn(bus.Publish(ctx, LoginCode{Phone: "555-0100", Code: "490117"}, msgflux.WithTTL(5*time.Minute)))
+	fmt.Println("sent, and good for", <-lifetime)
+	exitOn(bus.Shutdown(ctx))
+	// Output: sent, and good for 5m0s
+}

@@ -23,8 +23,8 @@ type Scheduler interface {
 // that is committed. It is safe for concurrent use.
 //
 // The message survives restarts and is never early by the store's clock; a past
-// time is due now. It goes to the at-least-once consumers that its type has when
-// it is due, and there must be one now. At-most-once consumers do not get it.
+// time is due now. It goes to the at-least-once and broadcast consumers that its type
+// has when it is due, and there must be one now. At-most-once consumers do not get it.
 //
 // With [WithID], a schedule that is waiting or cancelled is replaced. An id that
 // has been delivered or waits for another type gives [ErrDuplicate].
