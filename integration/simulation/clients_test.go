@@ -32,7 +32,7 @@ func (c *client) node() *node {
 }
 
 func (c *client) body() body {
-	return body{ID: c.world.newID(), Key: pick(c.dice, "", "a", "a", "b")}
+	return body{ID: c.world.newID(), Key: pick(c.dice, "", "a", "a", "b"), Tenant: pick(c.dice, tenants...)}
 }
 
 // context is sometimes that of a caller who gives up early.
@@ -179,7 +179,7 @@ func (n *node) inTx(write func(tx store.Tx, include func(...ledger.Message)) err
 func (c *client) schedule() {
 	w, n := c.world, c.node()
 	wait := pick(c.dice, 0, 100*time.Millisecond, time.Second, lease)
-	msg := reminder{ID: w.newID(), Due: time.Now().Add(wait)}
+	msg := reminder{ID: w.newID(), Tenant: pick(c.dice, tenants...), Due: time.Now().Add(wait)}
 	var opts []msgflux.PublishOption
 	if c.dice.oneIn(2) {
 		opts = append(opts, msgflux.WithID(msg.ID))

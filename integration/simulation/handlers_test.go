@@ -14,9 +14,10 @@ import (
 
 // body is the content of every message type.
 type body struct {
-	ID  string
-	Key string    `json:",omitzero"`
-	Due time.Time `json:",omitzero"`
+	ID     string
+	Key    string    `json:",omitzero"`
+	Tenant string    `json:",omitzero"`
+	Due    time.Time `json:",omitzero"`
 }
 
 type (
@@ -25,13 +26,19 @@ type (
 	reminder body
 	receipt  body // published by handlers
 	tick     body
+	hook     body // sent on to a partner
 )
 
 func (m placed) MessageKey() string  { return m.Key }
 func (m changed) MessageKey() string { return m.Key }
 
+func (m placed) MessageTenant() string   { return m.Tenant }
+func (m changed) MessageTenant() string  { return m.Tenant }
+func (m reminder) MessageTenant() string { return m.Tenant }
+func (m hook) MessageTenant() string     { return m.Tenant }
+
 type message interface {
-	placed | changed | reminder | receipt | tick
+	placed | changed | reminder | receipt | tick | hook
 }
 
 func typeOf[T message]() string { return fmt.Sprintf("%T", T{}) }
@@ -52,6 +59,7 @@ const (
 	ordered = "ordered"
 	latest  = "latest"
 	exact   = "exact" // completes in a transaction, so it may not repeat
+	hooks   = "hooks" // calls a partner that has outages
 	mirror  = "mirror"
 	gauge   = "gauge"
 )
@@ -62,6 +70,7 @@ var (
 		{Name: ordered, Types: []string{typeOf[placed](), typeOf[changed]()}, Order: ledger.Ordered},
 		{Name: latest, Types: []string{typeOf[changed]()}, Order: ledger.LatestOnly},
 		{Name: exact, Types: []string{typeOf[placed](), typeOf[tick]()}, AtMostOnce: true},
+		{Name: hooks, Types: []string{typeOf[hook]()}},
 	}
 	memoryConsumers = []ledger.Consumer{
 		{Name: mirror, Types: []string{typeOf[placed]()}, AtMostOnce: true, Order: ledger.Ordered},
@@ -75,7 +84,7 @@ func register[T message](n *node, name string, s msgflux.Semantics, opts ...msgf
 			return n.handleInMemory(ctx, name, body(msg))
 		}
 		return n.handleDurably(ctx, name, body(msg))
-	}, opts...))
+	}, append(opts, n.world.terms[name].options()...)...))
 }
 
 func (n *node) registerDurable() {
@@ -87,6 +96,9 @@ func (n *node) registerDurable() {
 	register[changed](n, latest, msgflux.AtLeastOnce, msgflux.LatestOnly())
 	register[placed](n, exact, msgflux.AtLeastOnce)
 	register[tick](n, exact, msgflux.AtLeastOnce)
+	if n.world.terms != nil {
+		n.registerHooks()
+	}
 }
 
 func (n *node) registerMemory() {
@@ -169,19 +181,22 @@ func (n *node) handleDurably(ctx context.Context, consumer string, msg body) err
 	return err
 }
 
-// work takes a handler's time, and records it for the check that nothing ran
-// beside it that should not have.
+// work takes a handler's time, and records it for the checks that it ran neither
+// beside something nor at a time that it should not have.
 func (n *node) work(ctx context.Context, consumer string, msg body, takes time.Duration) error {
 	w := n.world
 	alone := consumer + "/" + msg.ID
 	if msg.Key != "" && (consumer == ordered || consumer == latest) {
 		alone = consumer + "/" + msg.Key
 	}
+	if d, _ := msgflux.DeliveryFromContext(ctx); d.Tenant != msg.Tenant {
+		w.complain("%s/%s came with the tenant %q, not %q", consumer, msg.ID, d.Tenant, msg.Tenant)
+	}
 	from := w.now()
 	err := n.pause(ctx, takes)
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.runs[alone] = append(w.runs[alone], run{n.name + " " + msg.ID, from, w.now()})
+	w.runs[alone] = append(w.runs[alone], run{n, consumer, msg.Tenant, msg.ID, from, w.now()})
 	return err
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/msgflux-go/msgflux/store"
 )
@@ -76,4 +77,89 @@ func (s earlyAck) Claim(ctx context.Context, req store.ClaimRequest) (store.Clai
 func (s earlyAck) Renew(ctx context.Context, req store.RenewRequest) (store.FencedResult, error) {
 	_, err := s.Store.Renew(ctx, req)
 	return store.FencedResult{}, err
+}
+
+// misshared breaks a rule of shares or holds, by altering what the store is asked.
+type misshared struct {
+	mutant
+	store.Sharing
+	store.Holds
+	limit   func(*store.Limit)
+	change  func(*store.HoldChange)
+	outcome func(*store.Outcome)
+	// freeRetries makes Spend take nothing, and blind makes Check find nothing.
+	freeRetries, blind bool
+}
+
+func (s misshared) wrap(inner store.Store) store.Store {
+	s.mutant, s.Sharing, s.Holds = mutant{inner}, inner.Capabilities().Sharing, inner.Capabilities().Holds
+	return s
+}
+
+func (s misshared) Capabilities() store.Capabilities {
+	caps := s.mutant.Capabilities()
+	caps.Sharing, caps.Holds = s, s
+	return caps
+}
+
+func (s misshared) SetShares(ctx context.Context, shares map[string]store.Share) error {
+	altered := map[string]store.Share{}
+	for name, share := range shares {
+		if s.limit != nil {
+			s.limit(&share.Consumer)
+			s.limit(&share.Tenant)
+		}
+		altered[name] = share
+	}
+	return s.Sharing.SetShares(ctx, altered)
+}
+
+func (s misshared) Spend(ctx context.Context, req store.SpendRequest) (time.Duration, error) {
+	if s.freeRetries {
+		return 0, nil
+	}
+	return s.Sharing.Spend(ctx, req)
+}
+
+func (s misshared) Change(ctx context.Context, changes []store.HoldChange) error {
+	return s.Holds.Change(ctx, alter(changes, s.change))
+}
+
+func (s misshared) Check(ctx context.Context, req store.CheckRequest) (store.CheckResult, error) {
+	if s.blind {
+		return store.CheckResult{}, nil
+	}
+	return s.Holds.Check(ctx, req)
+}
+
+func (s misshared) Settle(ctx context.Context, req store.SettleRequest) (store.FencedResult, error) {
+	req.Outcomes = alter(req.Outcomes, s.outcome)
+	return s.Store.Settle(ctx, req)
+}
+
+// alter returns a copy of all, with change applied to each unless it is nil.
+func alter[T any](all []T, change func(*T)) []T {
+	all = slices.Clone(all)
+	for i := 0; change != nil && i < len(all); i++ {
+		change(&all[i])
+	}
+	return all
+}
+
+func onePlaceMore(l *store.Limit)    { l.Concurrency += min(l.Concurrency, 1) }
+func halfAsFastAgain(l *store.Limit) { l.PerSecond *= 1.5 }
+
+func halveHold(c *store.HoldChange)   { c.For /= 2 }
+func endlessHold(c *store.HoldChange) { c.For *= 100_000 }
+
+func chargeFailure(o *store.Outcome) {
+	if o.Error == errDown.Error() {
+		o.Counts.Failures += redeliveries / 2
+	}
+}
+
+func chargeAttempt(o *store.Outcome) {
+	if o.Error == errDown.Error() {
+		o.Counts.Attempts++
+	}
 }

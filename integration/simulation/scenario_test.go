@@ -31,6 +31,7 @@ type scenario struct {
 	periodic bool
 	// eagerPurge keeps no finished message, so ids cannot be repeated.
 	eagerPurge bool
+	partnerPlan
 }
 
 // slotPlan configures the buses that follow one another in one place, like the
@@ -94,35 +95,46 @@ func newScenario(seed uint64) *scenario {
 	}
 
 	span := pick(d, 20*time.Millisecond, time.Second, 2*lease)
-	add := func(within time.Duration, do ...func(*client)) {
-		s.actions = append(s.actions, action{at: d.upTo(within), slot: d.IntN(len(s.slots)), do: pick(d, do...)})
-	}
 	for range 4 + d.IntN(10) {
-		add(span, (*client).publish, (*client).publish, (*client).publishBatch, (*client).publishWithID,
+		s.add(d, span, (*client).publish, (*client).publish, (*client).publishBatch, (*client).publishWithID,
 			(*client).transact, (*client).schedule)
 	}
 	for i := d.IntN(maxRestarts); restarting && i >= 0; i-- {
 		if faulty {
-			add(2*span, (*client).shutDown, (*client).shutDownInHaste, (*client).crash)
+			s.add(d, 2*span, (*client).shutDown, (*client).shutDownInHaste, (*client).crash)
 		} else {
-			add(2*span, (*client).shutDown)
+			s.add(d, 2*span, (*client).shutDown)
 		}
 	}
 	for i := d.IntN(maxFaults); faulty && i >= 0; i-- {
 		f := fault{harm: harm(d.IntN(int(harms))), lasts: pick(d, 0, d.upTo(lease), lease+d.upTo(2*lease), longestFault)}
-		target := pick(d, targets...)
-		f.method, f.nth = target.method, 1+d.IntN(target.calls)
+		f.aim(d, targets)
 		s.faults = append(s.faults, f)
+	}
+	if d.oneIn(2) {
+		s.addPartner(span)
 	}
 	return s
 }
 
-// targets lists the store calls to aim at, each with about as many calls as a
-// run makes while it is busy. An empty name counts all calls.
-var targets = []struct {
+// add adds one of these actions, at some time within the limit.
+func (s *scenario) add(d dice, within time.Duration, do ...func(*client)) {
+	s.actions = append(s.actions, action{at: d.upTo(within), slot: d.IntN(len(s.slots)), do: pick(d, do...)})
+}
+
+// target is a store call to aim at, with about as many calls as a run makes while
+// it is busy. An empty name counts all calls.
+type target struct {
 	method string
 	calls  int
-}{
+}
+
+func (f *fault) aim(d dice, among []target) {
+	t := pick(d, among...)
+	f.method, f.nth = t.method, 1+d.IntN(t.calls)
+}
+
+var targets = []target{
 	{"", 30}, {"", 200}, {"", 200}, {"Insert", 8}, {"Insert", 8}, {"Claim", 30}, {"Claim", 30},
 	{"Settle", 20}, {"Settle", 20}, {"Renew", 4}, {"Renew", 4}, {"Subscribe", 6}, {"Purge", 2},
 	{"Schedule", 2}, {"Cancel", 1}, {"Promote", 8}, {"Notify", 10}, {"Listen", 3}, {"Fire", 3},

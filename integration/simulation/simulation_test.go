@@ -62,14 +62,36 @@ func runSeed(t *testing.T, seed uint64) {
 // A checker that cannot fail proves nothing, so each mutant breaks a rule on
 // purpose and must be caught within the seeds of an ordinary run.
 func TestMutantsAreCaught(t *testing.T) {
-	for _, tc := range []struct {
-		name    string
-		mutate  mutation
-		symptom string
-	}{
+	catch(t, []mutantCase{
 		{"removed fence", removeFence, "ran at the same time"},
 		{"ack before the handler", ackEarly, " lost ["},
-	} {
+	})
+}
+
+func TestMutantsOfLimitsAndHoldsAreCaught(t *testing.T) {
+	if testing.Short() {
+		t.Skip("-short leaves out these mutants, some of which take a hundred seeds")
+	}
+	catch(t, []mutantCase{
+		{"one place too many", misshared{limit: onePlaceMore}.wrap, "passed its concurrency"},
+		{"a faster rate", misshared{limit: halfAsFastAgain}.wrap, "passed its rate"},
+		{"retries that take no token", misshared{freeRetries: true}.wrap, "passed its rate"},
+		{"a pause that nobody hears of", misshared{blind: true}.wrap, "began while paused"},
+		{"a hold that ends early", misshared{change: halveHold}.wrap, "followed the probe"},
+		{"a hold that does not end", misshared{change: endlessHold}.wrap, "stuck for"},
+		{"an outage that spends redeliveries", misshared{outcome: chargeFailure}.wrap, "is a dead letter"},
+		{"an outage that spends attempts", misshared{outcome: chargeAttempt}.wrap, "spent attempts"},
+	})
+}
+
+type mutantCase struct {
+	name    string
+	mutate  mutation
+	symptom string
+}
+
+func catch(t *testing.T, cases []mutantCase) {
+	for _, tc := range cases {
 		t.Run(tc.name, func(t *testing.T) {
 			t.Parallel()
 			for seed := uint64(1); seed <= 300; seed++ {

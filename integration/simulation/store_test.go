@@ -2,6 +2,7 @@ package simulation
 
 import (
 	"context"
+	"time"
 
 	"github.com/msgflux-go/msgflux/store"
 )
@@ -22,7 +23,7 @@ func newLinkedStore(inner store.Store, l *link, plan slotPlan) *linkedStore {
 }
 
 func (s *linkedStore) Capabilities() store.Capabilities {
-	caps := store.Capabilities{Scheduler: s, Leaser: s, Wakeups: s, Transactions: s, Keys: s, Periodic: s, Admin: s, Fleet: s}
+	caps := store.Capabilities{Scheduler: s, Leaser: s, Wakeups: s, Transactions: s, Keys: s, Periodic: s, Admin: s, Fleet: s, Sharing: s, Holds: s}
 	if s.plan.noLeaser || s.caps.Leaser == nil {
 		caps.Leaser = nil
 	}
@@ -106,6 +107,36 @@ func (s *linkedStore) Fire(ctx context.Context, req store.FireRequest) (store.Fi
 
 func (s *linkedStore) Announce(ctx context.Context, req store.AnnounceRequest) error {
 	return tell(ctx, s.link, "Announce", s.caps.Admin.Announce, req)
+}
+
+func (s *linkedStore) SetShares(ctx context.Context, shares map[string]store.Share) error {
+	return tell(ctx, s.link, "SetShares", s.caps.Sharing.SetShares, shares)
+}
+
+func (s *linkedStore) Spend(ctx context.Context, req store.SpendRequest) (time.Duration, error) {
+	return send(ctx, s.link, "Spend", s.caps.Sharing.Spend, req)
+}
+
+// Change tells the world of the holds that reach the store, whatever becomes of the reply.
+func (s *linkedStore) Change(ctx context.Context, changes []store.HoldChange) error {
+	w := s.link.node.world
+	return tell(ctx, s.link, "Change", func(ctx context.Context, changes []store.HoldChange) error {
+		err := s.caps.Holds.Change(ctx, changes)
+		for _, c := range changes {
+			if err == nil && c.Action != store.RenewHold {
+				w.note(&w.holds, c.Scope, c.Action == store.RaiseHold)
+			}
+		}
+		return err
+	}, changes)
+}
+
+func (s *linkedStore) Check(ctx context.Context, req store.CheckRequest) (store.CheckResult, error) {
+	return send(ctx, s.link, "Check", s.caps.Holds.Check, req)
+}
+
+func (s *linkedStore) Tenants(ctx context.Context, req store.HeldTenantsRequest) ([]store.Hold, error) {
+	return send(ctx, s.link, "Tenants", s.caps.Holds.Tenants, req)
 }
 
 func (s *linkedStore) Fates(ctx context.Context, receipts []store.Receipt) ([]store.Fate, error) {

@@ -30,19 +30,26 @@ type world struct {
 	faulted atomic.Bool
 	lastID  atomic.Int64
 
-	mu       sync.Mutex
-	nodes    []*node
-	calls    map[ledger.Delivery]int
-	rejected map[ledger.Delivery]bool
-	runs     map[string][]run // by what must run one at a time
-	problems []error
-	events   []string
+	mu            sync.Mutex
+	nodes         []*node
+	calls         map[ledger.Delivery]int
+	spared        map[ledger.Delivery]int // the calls that asked for a hold, and so spend no attempt
+	rejected      map[ledger.Delivery]bool
+	runs          map[string][]run // by what must run one at a time
+	holds, pauses []turn
+	problems      []error
+	events        []string
 }
 
 // run is the time during which a handler had every right to think itself alone.
 type run struct {
-	who      string
-	from, to time.Duration
+	node                 *node
+	consumer, tenant, id string
+	from, to             time.Duration
+}
+
+func (r run) String() string {
+	return fmt.Sprintf("%s/%s on %s (%v to %v)", r.consumer, r.id, r.node.name, r.from, r.to)
 }
 
 func newWorld(s *scenario, mutate mutation) *world {
@@ -50,7 +57,8 @@ func newWorld(s *scenario, mutate mutation) *world {
 		scenario: s, memory: memstore.New(), ledger: ledger.New(durableConsumers...), began: time.Now(),
 		injector: injector{faults: s.faults, calls: map[string]int{}},
 		current:  make([]atomic.Pointer[node], len(s.slots)),
-		calls:    map[ledger.Delivery]int{}, rejected: map[ledger.Delivery]bool{}, runs: map[string][]run{},
+		calls:    map[ledger.Delivery]int{}, spared: map[ledger.Delivery]int{},
+		rejected: map[ledger.Delivery]bool{}, runs: map[string][]run{},
 	}
 	if w.store = w.memory; mutate != nil {
 		w.store = mutate(w.memory)
@@ -102,6 +110,8 @@ func (w *world) run() error {
 	}
 
 	w.checkRuns()
+	w.checkLimits()
+	w.checkStops()
 	problems := append(w.problems, w.ledger.Check().Err(ledger.Faults(w.faulted.Load())))
 	for _, n := range w.nodes {
 		problems = append(problems, n.check())
@@ -183,7 +193,7 @@ func (w *world) checkRuns() {
 		for i, a := range runs {
 			for _, b := range runs[:i] {
 				if a.from < b.to && b.from < a.to {
-					w.complain("%s: %+v and %+v ran at the same time", what, b, a)
+					w.complain("%s: %v and %v ran at the same time", what, b, a)
 				}
 			}
 		}
