@@ -19,8 +19,11 @@ import (
 // release is the commit of the oldest release that may share a database with this code.
 const release = "4f12a04"
 
-// program is the path of a worker that has been built.
-type program string
+// program is a worker that has been built, and the flags that it always gets.
+type program struct {
+	path  string
+	flags []string
+}
 
 // buildWorkers builds the worker against the release and against the working tree.
 func buildWorkers(t *testing.T) (released, current program) {
@@ -45,16 +48,16 @@ func buildWorkers(t *testing.T) (released, current program) {
 	source := t.TempDir()
 	check(t, os.CopyFS(source, files))
 	check(t, os.CopyFS(filepath.Join(source, "worker"), os.DirFS("worker")))
-	return build(t, source), build(t, ".")
+	return build(t, source, "released"), build(t, ".", "")
 }
 
-func build(t *testing.T, parent string) program {
+func build(t *testing.T, parent, tags string) program {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "worker.exe") // Windows needs the suffix, and others ignore it
-	cmd := exec.CommandContext(t.Context(), "go", "build", "-buildvcs=false", "-o", path, "./worker")
+	cmd := exec.CommandContext(t.Context(), "go", "build", "-buildvcs=false", "-tags="+tags, "-o", path, "./worker")
 	cmd.Dir = parent
 	if out, err := cmd.CombinedOutput(); err != nil {
 		t.Fatalf("go build in %s: %v\n%s", parent, err, out)
 	}
-	return program(path)
+	return program{path: path}
 }

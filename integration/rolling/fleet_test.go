@@ -48,7 +48,7 @@ func (f *fleet) start(p program, name string, flags ...string) *worker {
 	ctx, kill := context.WithTimeout(f.t.Context(), 3*patience)
 	f.t.Cleanup(kill)
 	w := &worker{fleet: f, name: name, log: filepath.Join(f.t.TempDir(), "log")}
-	w.cmd = exec.CommandContext(ctx, string(p), append(flags, "-name", name, "-store", f.store, "-journal", f.journal)...)
+	w.cmd = exec.CommandContext(ctx, p.path, slices.Concat(p.flags, flags, []string{"-name", name, "-store", f.store, "-journal", f.journal})...)
 	log, err := os.Create(w.log)
 	check(f.t, err)
 	defer log.Close()

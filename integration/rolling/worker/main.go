@@ -1,6 +1,6 @@
 // Command worker is the service that the rolling tests deploy. They build this
 // source against the working tree and against the last release, so it may use only
-// what both have.
+// what both have. The exception is sharing.go, which the tag "released" leaves out.
 //
 // It reads one command from each line of its input, answers each with one line of
 // output, and shuts down when the input ends. Its first line says that it has
@@ -18,6 +18,7 @@ import (
 	"log/slog"
 	"os"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	_ "github.com/jackc/pgx/v5/stdlib" // the application's own connections
@@ -51,7 +52,8 @@ type worker struct {
 	ops      *admin.Client
 	bus      *msgflux.Bus
 	sent     int
-	rest     func() // ends the flow of traffic
+	outage   atomic.Bool // the consumers' partner is down
+	rest     func()      // ends the flow of traffic
 }
 
 func main() {
@@ -108,7 +110,7 @@ func (w *worker) start(ctx context.Context) {
 		for consumer, opts := range consumers {
 			check(msgflux.Register(w.bus, consumer, msgflux.AtLeastOnce, func(ctx context.Context, t task) error {
 				return w.handle(ctx, consumer, t)
-			}, opts...))
+			}, append(opts, shareOptions()...)...))
 		}
 	}
 	if *periodic {
@@ -152,8 +154,10 @@ func (w *worker) obey(ctx context.Context, command string) string {
 		return n
 	case "describe":
 		return fmt.Sprintf("%+v", must(w.ops.Consumers(ctx)))
+	case "outage":
+		w.outage.Store(true)
 	default:
-		log.Fatalf("unknown command %q", command)
+		return w.obeyHolds(ctx, command)
 	}
 	return "done"
 }

@@ -38,6 +38,9 @@ var errPlanned = errors.New("planned failure")
 
 func (w *worker) handle(ctx context.Context, consumer string, t task) error {
 	d, _ := msgflux.DeliveryFromContext(ctx)
+	if err := w.callPartner(consumer, d); err != nil {
+		return err
+	}
 	switch {
 	case d.Key != t.Key || t.Kind == "large" && t.Filler != filler:
 		w.note("damaged", t.ID, consumer)
@@ -65,7 +68,7 @@ var filler = strings.Repeat("squeeze me ", 2000)
 // send publishes the next task. All processes use the same few keys.
 func (w *worker) send(ctx context.Context) {
 	t := task{ID: fmt.Sprint(*name, "-", w.sent), Kind: kinds[w.sent%len(kinds)]}
-	var opts []msgflux.PublishOption
+	opts := tenantOptions(w.sent)
 	if strings.HasPrefix(t.Kind, "keyed") {
 		t.Key = fmt.Sprint("key", w.sent%3)
 		opts = append(opts, msgflux.WithKey(t.Key))
@@ -80,14 +83,14 @@ func (w *worker) send(ctx context.Context) {
 		w.inTx(ctx, func(tx *sql.Tx) error { return w.bus.Publish(ctx, t, append(opts, msgflux.InTx(w.wrap(tx)))...) })
 	case "large":
 		t.Filler = filler
-		check(w.bus.Publish(ctx, t))
+		check(w.bus.Publish(ctx, t, opts...))
 	case "batch":
 		twin := task{ID: t.ID + "-twin"}
 		w.note("begun", twin.ID, "")
-		check(msgflux.PublishBatch(ctx, w.bus, []task{t, twin}))
+		check(msgflux.PublishBatch(ctx, w.bus, []task{t, twin}, opts...))
 		w.note("confirmed", twin.ID, "")
 	case "scheduled":
-		must(w.bus.Schedule(ctx, t, time.Now().Add(100*time.Millisecond)))
+		must(w.bus.Schedule(ctx, t, time.Now().Add(100*time.Millisecond), opts...))
 	case "cancelled":
 		must(w.bus.CancelScheduled(ctx, must(w.bus.Schedule(ctx, t, time.Now().Add(time.Hour)))))
 		w.note("refused", t.ID, "")
