@@ -196,7 +196,8 @@ func (n *node) work(ctx context.Context, consumer string, msg body, takes time.D
 	err := n.pause(ctx, takes)
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.runs[alone] = append(w.runs[alone], run{n, consumer, msg.Tenant, msg.ID, from, w.now()})
+	w.runs[alone] = append(w.runs[alone], run{n, consumer, msg.Tenant, msg.ID, from, w.now(), w.probes[msg.ID]})
+	delete(w.probes, msg.ID)
 	return err
 }
 

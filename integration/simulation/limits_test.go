@@ -70,8 +70,7 @@ func (w *world) checkConcurrency(scope store.Scope, limit int) {
 
 // checkRate looks at every window of a second or more.
 func (w *world) checkRate(scope store.Scope, l msgflux.Limit) {
-	// A bus uses a token whose reply was held up, and that late call crowds the next ones.
-	runs := slices.DeleteFunc(w.runsIn(scope), func(r run) bool { return r.node.lagged.Load() })
+	runs := w.runsIn(scope)
 	for i, first := range runs {
 		for k, last := range runs[i:] {
 			window := max(last.from-first.from, time.Second) + 50*time.Millisecond
@@ -114,7 +113,8 @@ func (w *world) checkStops() {
 		gap = 0
 	}
 	for _, hold := range w.holds {
-		probes := w.begunDuring(hold, w.holds)
+		// The probe of an earlier hold may still have been waiting for a slot, and no hold stops it.
+		probes := slices.DeleteFunc(w.begunDuring(hold, w.holds), func(r run) bool { return r.probeSince > 0 && r.probeSince <= hold.at })
 		for i := 1; i < len(probes); i++ {
 			if probes[i].from < probes[i-1].to+gap {
 				w.complain("%v followed the probe %v too soon, with %+v held since %v", probes[i], probes[i-1], hold.scope, hold.at)

@@ -109,7 +109,6 @@ func call[T any](ctx context.Context, l *link, method string, do func(context.Co
 		}
 		return do(ctx)
 	case stallAfter:
-		n.lagged.Store(true)
 		res, err := do(ctx)
 		if err := n.pause(ctx, left); err != nil {
 			return none, err

@@ -25,8 +25,6 @@ type node struct {
 	// informed is set once the bus has read that its types have durable consumers.
 	informed atomic.Bool
 	harmed   atomic.Bool // a fault has struck its link
-	// lagged is set once a reply has been held up on its link.
-	lagged atomic.Bool
 
 	alive context.Context
 	crash context.CancelFunc

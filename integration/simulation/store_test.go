@@ -54,7 +54,16 @@ func (s *linkedStore) InsertLeased(ctx context.Context, req store.LeasedInsertRe
 }
 
 func (s *linkedStore) Claim(ctx context.Context, req store.ClaimRequest) (store.ClaimResult, error) {
-	return send(ctx, s.link, "Claim", s.inner.Claim, req)
+	res, err := send(ctx, s.link, "Claim", s.inner.Claim, req)
+	w := s.link.node.world
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, d := range res.Deliveries {
+		if d.ProbesConsumer || d.ProbesTenant {
+			w.probes[idOf(d.Message)] = w.now()
+		}
+	}
+	return res, err
 }
 
 func (s *linkedStore) Renew(ctx context.Context, req store.RenewRequest) (store.FencedResult, error) {

@@ -37,6 +37,7 @@ type world struct {
 	rejected      map[ledger.Delivery]bool
 	runs          map[string][]run // by what must run one at a time
 	holds, pauses []turn
+	probes        map[string]time.Duration // by message id: when it was claimed as a probe that has yet to run
 	problems      []error
 	events        []string
 }
@@ -46,6 +47,7 @@ type run struct {
 	node                 *node
 	consumer, tenant, id string
 	from, to             time.Duration
+	probeSince           time.Duration // when it was claimed as a probe, or zero
 }
 
 func (r run) String() string {
@@ -58,7 +60,7 @@ func newWorld(s *scenario, mutate mutation) *world {
 		injector: injector{faults: s.faults, calls: map[string]int{}},
 		current:  make([]atomic.Pointer[node], len(s.slots)),
 		calls:    map[ledger.Delivery]int{}, spared: map[ledger.Delivery]int{},
-		rejected: map[ledger.Delivery]bool{}, runs: map[string][]run{},
+		rejected: map[ledger.Delivery]bool{}, runs: map[string][]run{}, probes: map[string]time.Duration{},
 	}
 	if w.store = w.memory; mutate != nil {
 		w.store = mutate(w.memory)
