@@ -14,6 +14,7 @@ import (
 
 const (
 	extraWait    metric = "p99 less one run, ms"
+	publishTime  metric = "p99 of Publish alone, ms"
 	slotsShared  metric = "share of slots used meanwhile"
 	slotsAlone   metric = "share of slots for the lone tenant"
 	limitUsed    metric = "share of the limit used"
@@ -47,7 +48,7 @@ func (w *workload) add(label string, m measure, goals ...goal) {
 func waitWorkload() workload {
 	w := workload{
 		name: "share-wait", title: "A tenant's wait beside one with 1,000,000 waiting, with the consumer in another process",
-		metrics: []metric{extraWait, p50, slowest, slotsShared, slotsAlone},
+		metrics: []metric{extraWait, p50, slowest, publishTime, slotsShared, slotsAlone},
 	}
 	for _, work := range []time.Duration{quickCall, 100 * time.Millisecond} {
 		label := number(milliseconds(work)) + " ms handlers"
@@ -72,7 +73,12 @@ func besideBigTenant(work time.Duration) measure {
 			return nil, err
 		}
 		w := t.tally.expect(t.worth(perSecond))
-		due, err := sendAtRate(ctx, publish, w, perSecond)
+		// The wait includes the commit, which shows whether a slow disk is the cause.
+		commits := make([]float64, w.size)
+		due, err := sendAtRate(ctx, func(ctx context.Context, msgs []message) error {
+			defer func(start time.Time) { commits[msgs[0].ID-w.first] = milliseconds(time.Since(start)) }(time.Now())
+			return publish(ctx, msgs)
+		}, w, perSecond)
 		if err != nil {
 			return nil, err
 		}
@@ -86,6 +92,7 @@ func besideBigTenant(work time.Duration) measure {
 			waits[i] = milliseconds(began[w.first+int64(i)].Sub(due(i)))
 		}
 		result := percentiles(waits)
+		result[publishTime] = percentile(commits, 99)
 		shared, _ := c.running(due(0), alone)
 		lone, _ := c.running(alone, end)
 		result[extraWait], result[slotsShared], result[slotsAlone] = result[p99]-milliseconds(work), shared/senderSlots, lone/senderSlots
