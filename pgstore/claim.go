@@ -145,12 +145,13 @@ type claim struct {
 }
 
 type claimedRun struct {
-	seq, mask, due int64
-	lapses         int
-	typ            string
-	outOfTurn      bool
-	// These are set for a fair consumer.
-	turns        []int64 // of its deliveries within the claim, rising
+	seq, mask int64
+	// Deliveries run in the order of their keys. The first has this one, and each
+	// further one has step more.
+	key, step    int64
+	lapses       int
+	typ          string
+	outOfTurn    bool
 	probesTenant bool
 }
 
@@ -239,7 +240,7 @@ func (t *transaction) leaseByDue(c *claim, p params) {
 	var r claimedRun
 	var total, bytes int
 	var unexpectedGate bool
-	dest := []any{&c.found.due, &c.lines.missed, &unexpectedGate, &r.seq, &r.mask, &r.lapses, &r.typ, &r.outOfTurn, &r.due, &total, &bytes}
+	dest := []any{&c.found.due, &c.lines.missed, &unexpectedGate, &r.seq, &r.mask, &r.lapses, &r.typ, &r.outOfTurn, &r.key, &total, &bytes}
 	each(t.add(claimSQL, p), dest, func() {
 		if unexpectedGate {
 			c.gate.method = byDue // admitSQL corrects this guess

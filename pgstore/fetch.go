@@ -129,9 +129,8 @@ func (s *Store) read(ctx context.Context, conn *pgxpool.Conn, masks map[int64]in
 }
 
 type claimedSeq struct {
-	seq  int64
-	rank int64 // its turn, or else its due time
-	run  *claimedRun
+	seq, key int64
+	run      *claimedRun
 }
 
 // inOrder lists a claim's deliveries in the order to run them.
@@ -139,13 +138,10 @@ func (c *claim) inOrder() []claimedSeq {
 	list := make([]claimedSeq, 0, c.total)
 	for i, r := range c.runs {
 		for seq := range seqsOf(blockOf(r.seq), r.mask) {
-			rank := r.due
-			if len(r.turns) > 0 {
-				rank, r.turns = r.turns[0], r.turns[1:]
-			}
-			list = append(list, claimedSeq{seq, rank, &c.runs[i]})
+			list = append(list, claimedSeq{seq, r.key, &c.runs[i]})
+			r.key += r.step
 		}
 	}
-	slices.SortFunc(list, func(a, b claimedSeq) int { return cmp.Or(cmp.Compare(a.rank, b.rank), cmp.Compare(a.seq, b.seq)) })
+	slices.SortFunc(list, func(a, b claimedSeq) int { return cmp.Or(cmp.Compare(a.key, b.key), cmp.Compare(a.seq, b.seq)) })
 	return list
 }

@@ -162,7 +162,7 @@ func (t *transaction) leaseThroughGate(c *claim, p params) {
 	t.lockGate(c.Consumer)
 	switch c.tried {
 	case byTurn:
-		p["page"], p["both_ends"] = max(c.Limit, sortPage), true
+		p["page"], p["both_ends"] = max(c.Limit, claimPage), true
 		t.sort(p, &c.found.due, &c.lines.missed, &g.unsorted)
 	case unsorting:
 		t.unsort(p, &g.unsorted)

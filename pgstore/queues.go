@@ -12,9 +12,14 @@ import (
 // Sorting changes neither a run's state nor its lease. Code that knows nothing of
 // tenants can therefore still claim it, through the index of schema version 1.
 
-// sortPage is how many deliveries of each type are sorted at a time, and how many runs
-// are unsorted.
-const sortPage = 1024
+const (
+	// claimPage is how many deliveries of each type a claim sorts at each end of a backlog.
+	// At the oldest end it sorts more if its limit is higher.
+	claimPage = 256
+	// sortPage is how many are sorted at a time in the background, and how many runs are
+	// unsorted at a time.
+	sortPage = 1024
+)
 
 // sortSQL sorts a page of the oldest runs of each type. If that leaves any, then with
 // @both_ends it also sorts a few of the newest, so that they need not wait for a backlog.
@@ -57,7 +62,7 @@ const sortSQL = `
 				AND (d.due, d.seq, d.id) < (w.due, w.seq, w.id) AND d.due >= w.after_due
 			ORDER BY d.due DESC, d.seq DESC, d.id DESC LIMIT 1 FOR UPDATE SKIP LOCKED
 		) next
-		WHERE w.total < @page::bigint / 4 AND ((d).due, (d).seq, (d).id) > (w.after_due, w.after_seq, w.after_id)
+		WHERE w.total < {claim_page} AND ((d).due, (d).seq, (d).id) > (w.after_due, w.after_seq, w.after_id)
 	), parts AS MATERIALIZED (
 		SELECT run, coalesce(part.tenant, '') AS tenant, coalesce(part.mask, (run).mask) AS mask, part.seq, coalesce(part.n, 1) AS n, part.keyed
 		FROM (SELECT run FROM oldest WHERE total > 0 UNION ALL SELECT run FROM newest WHERE total > 0) page
@@ -81,14 +86,16 @@ const sortSQL = `
 			tenant, (run).due, (run).permit
 		FROM parts WHERE n > 1 AND NOT (SELECT missed FROM missed)
 	), news AS (
-		SELECT * FROM (SELECT tenant, array_agg(DISTINCT (run).type) AS types, min((run).due) AS head FROM parts GROUP BY tenant) added
+		SELECT tenant, array_agg(type) AS types, min(head) AS head
+		FROM (SELECT tenant, (run).type, min((run).due) AS head FROM parts GROUP BY 1, 2) added
 		WHERE NOT coalesce((
-			SELECT t.types @> added.types AND t.head <= added.head FROM {schema}.tenants t
+			SELECT added.type = ANY (t.types) AND t.head <= added.head FROM {schema}.tenants t
 			WHERE t.tenant = added.tenant AND t.consumer = @consumer::bigint ORDER BY t.version DESC LIMIT 1
 		), false)
+		GROUP BY tenant
 	)
 	SELECT (SELECT (extract(epoch FROM min(due)) * 1000000)::bigint FROM heads), missed,
-		CASE WHEN @both_ends::boolean THEN EXISTS (SELECT FROM newest WHERE total >= @page::bigint / 4)
+		CASE WHEN @both_ends::boolean THEN EXISTS (SELECT FROM newest WHERE total >= {claim_page})
 			ELSE EXISTS (SELECT FROM oldest WHERE total >= @page::bigint) END
 	FROM missed
 	WHERE set_config('msgflux.missed', missed::text, true) IS NOT NULL

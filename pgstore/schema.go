@@ -50,6 +50,7 @@ var numbers = map[string]int64{
 	"{ungated}": int64(ungated), "{by_due}": int64(byDue), "{unsorting}": int64(unsorting), "{by_turn}": int64(byTurn),
 
 	"{longest_wait}": longestWait,
+	"{claim_page}":   claimPage,
 	"{probe_search}": store.ProbeSearch,
 	"{kept_errors}":  store.KeptErrors,
 	"{schedules}":    0, // in place of a consumer, in the rewinds table

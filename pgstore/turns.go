@@ -1,7 +1,5 @@
 package pgstore
 
-import "slices"
-
 // The tenants that have a queue form a ring, ordered by when each may next go. One that
 // is held or waits for a token has its place in the future, where no claim reads it.
 
@@ -11,9 +9,13 @@ import "slices"
 // for each tenant that has leases and so may have to be passed over, and a few to spare.
 // offers ranks them and finds the first run of each. It is read only as far as needed.
 //
-// A delivery's level is how many its tenant would have running with it. The claim takes
-// the deliveries with the lowest levels. Each round of walk reads one more run of every
-// tenant that is below the ceiling, which is a level known to fill the claim.
+// A delivery's level is how many its tenant would have running with it. Its key has the
+// level in the upper 32 bits, and in the lower its tenant's rank within a level. The claim
+// takes the deliveries with the lowest keys, up to the key in cut.
+//
+// walk finds the runs that may hold those. Each round reads on in the queue of every
+// tenant that is below the ceiling, which is a level known to fill the claim. It reads
+// twice as many runs as the round before. Only a tenant's last run has a stride to go on with.
 //
 // A tenant that is passed over for long is moved up, so that the ring's front can follow.
 //
@@ -35,11 +37,11 @@ const turnsSQL = `
 			AND t.place BETWEEN (SELECT front FROM gate) AND (SELECT turn FROM gate)
 		ORDER BY t.place, t.turn LIMIT (SELECT CASE room WHEN 0 THEN 0 ELSE width END FROM gate)
 	), offers AS MATERIALIZED (
-		SELECT r.*, hold.tid AS hold, run.*
+		SELECT r.tenant, r.types, r.running, r.allowed, hold.tid AS hold, run.*
 		FROM (
-			SELECT *, row_number() OVER (ORDER BY running, turn, place) AS rank,
-				least((SELECT room FROM gate), (SELECT tenant_concurrency FROM gate) - running, floor(tokens + 1e-9))::bigint AS allowed
+			SELECT *, least((SELECT room FROM gate), (SELECT tenant_concurrency FROM gate) - running, floor(tokens + 1e-9))::bigint AS allowed
 			FROM ring WHERE running < (SELECT tenant_concurrency FROM gate) IS NOT false
+			ORDER BY running, turn, place OFFSET 0
 		) r
 		LEFT JOIN LATERAL (
 			SELECT ctid AS tid, until > {clock} AS early, EXISTS (
@@ -64,47 +66,52 @@ const turnsSQL = `
 		SELECT *, running + CASE WHEN hold IS NULL THEN allowed ELSE 1 END AS top
 		FROM (SELECT *, row_number() OVER () AS nth FROM offers) o WHERE tid IS NOT NULL LIMIT (SELECT room FROM gate)
 	), walk AS (
-		SELECT tenant, types, rank, running, top, hold, tid, due, seq, id, size, running AS below, least(running + n, top) AS level,
+		SELECT types, tenant, running, top, hold, tid, due, seq, id, size, running AS below, least(running + n, top) AS level,
+			row_number() OVER (ORDER BY running DESC, nth) AS rank, 4::bigint AS stride,
 			CASE WHEN (SELECT count(*) FROM chosen) = (SELECT room FROM gate) THEN (SELECT max(running) + 1 FROM chosen) END AS ceiling
 		FROM chosen
 		UNION ALL
-		SELECT tenant, types, rank, running, top, hold, tid, due, seq, id, size, below, level,
+		SELECT types, tenant, running, top, hold, tid, due, seq, id, size, below, level, rank, stride,
 			least(ceiling, min(level) FILTER (WHERE enough) OVER ())
 		FROM (
-			SELECT w.tenant, w.types, w.rank, w.running, w.top, w.hold, run.*, w.level AS below, w.ceiling,
-				sum(run.level - w.running) OVER (ORDER BY run.level) >= (SELECT room FROM gate) AS enough
+			SELECT w.types, w.tenant, w.running, w.top, w.hold, run.tid, run.due, run.seq, run.id, run.size, w.rank, w.ceiling,
+				run.level - run.n AS below, least(run.level, w.top) AS level, CASE run.nth WHEN w.stride THEN 2 * w.stride END AS stride,
+				sum(least(run.level, w.top) - CASE run.nth WHEN 1 THEN w.running ELSE run.level - run.n END) OVER (ORDER BY least(run.level, w.top))
+					>= (SELECT room FROM gate) AS enough
 			FROM walk w, LATERAL (
-				SELECT d.* FROM unnest(w.types) known(type), LATERAL (
-					SELECT ctid AS tid, due, seq, id, size, least(w.level + bit_count(mask::bit(64)), w.top) AS level FROM {schema}.deliveries d
+				SELECT d.*, row_number() OVER queue AS nth, w.level + sum(d.n) OVER queue AS level
+				FROM unnest(w.types) known(type), LATERAL (
+					SELECT ctid AS tid, due, seq, id, size, bit_count(mask::bit(64))::int AS n FROM {schema}.deliveries d
 					WHERE d.consumer = @consumer::bigint AND d.type = known.type AND d.tenant = w.tenant AND {sorted}
 						AND (d.due, d.seq, d.id) > (w.due, w.seq, w.id) AND (@with_keys::boolean OR d.key IS NULL)
-					ORDER BY d.due, d.seq, d.id LIMIT 1
+					ORDER BY d.due, d.seq, d.id LIMIT w.stride
 				) d
 				WHERE known.type = ANY (@types::text[])
-				ORDER BY d.due, d.seq, d.id LIMIT 1
+				WINDOW queue AS (ORDER BY d.due, d.seq, d.id ROWS UNBOUNDED PRECEDING)
+				LIMIT w.stride
 			) run
-			WHERE w.level < least(w.top, w.ceiling)
+			WHERE w.stride IS NOT NULL AND w.level < least(w.top, w.ceiling) AND run.level - run.n < least(w.top, w.ceiling)
 		) round
-	), dealt AS (
-		SELECT tid, hold, size, row_number() OVER turns AS turn, sum(size) OVER turns AS bytes
-		FROM (
-			SELECT tid, hold, size, rank, running, generate_series(below + 1, least(level, (SELECT min(ceiling) FROM walk))) AS level FROM walk
-		) deliveries
-		WINDOW turns AS (ORDER BY level, running DESC, rank ROWS UNBOUNDED PRECEDING)
-		LIMIT (SELECT room FROM gate)
+	), dealt AS MATERIALIZED (
+		SELECT generate_series(below + 1, least(level, (SELECT min(ceiling) FROM walk))) << 32 | rank AS key, size FROM walk
+		ORDER BY key LIMIT (SELECT room FROM gate)
+	), cut AS MATERIALIZED (
+		SELECT CASE WHEN sum(size) < @max_bytes::bigint THEN max(key) ELSE (
+			SELECT max(key) FROM (SELECT key, sum(size) OVER (ORDER BY key) - size AS before FROM dealt) d WHERE before < @max_bytes::bigint
+		) END AS key
+		FROM dealt
 	), picked AS MATERIALIZED (
-		SELECT d.*, p.hold, p.turns, p.places, p.turn, p.bytes, d.lapses + (d.state = {leased})::int AS new_lapses,
+		SELECT d.*, p.hold, p.below, p.rank, p.places, d.lapses + (d.state = {leased})::int AS new_lapses,
 			CASE WHEN places = bit_count(d.mask::bit(64)) THEN d.mask ELSE (
 				SELECT bit_or(1::bigint << b) FROM (
 					SELECT b FROM generate_series(0, 63) b WHERE (d.mask >> b) & 1 = 1 ORDER BY b LIMIT places
 				) lowest
 			) END AS taken
-		FROM (
-			SELECT tid, hold, array_agg(turn) AS turns, count(*) AS places, max(turn) AS turn, max(bytes) AS bytes
-			FROM dealt WHERE bytes - size < @max_bytes::bigint GROUP BY tid, hold
-		) p, LATERAL (
-			SELECT ctid AS tid, * FROM {schema}.deliveries d WHERE d.ctid = p.tid OFFSET 0 FOR UPDATE SKIP LOCKED
-		) d
+		FROM (SELECT tid, hold, below, rank, least(level, ((SELECT key FROM cut) - rank) >> 32) - below AS places FROM walk OFFSET 0) p,
+			LATERAL (
+				SELECT ctid AS tid, seq, id, mask, since, size, lapses, state, type, tenant FROM {schema}.deliveries d
+				WHERE p.places > 0 AND d.ctid = p.tid OFFSET 0 FOR UPDATE SKIP LOCKED
+			) d
 		WHERE d.tid = p.tid
 	), whole AS (
 		UPDATE {schema}.deliveries
@@ -116,7 +123,7 @@ const turnsSQL = `
 		FROM picked p WHERE p.taken <> p.mask AND d.seq BETWEEN p.seq AND p.seq AND d.id BETWEEN p.id AND p.id
 	), part AS (
 		INSERT INTO {schema}.deliveries (seq, mask, consumer, token, due, since, size, lapses, state, type, tenant, permit)
-		SELECT seq, taken, consumer, @token::bigint, {now} + @duration::bigint * {us}, since, size, new_lapses, {leased}, type, tenant, true
+		SELECT seq, taken, @consumer::bigint, @token::bigint, {now} + @duration::bigint * {us}, since, size, new_lapses, {leased}, type, tenant, true
 		FROM picked WHERE taken <> mask
 	), probed AS (
 		UPDATE {schema}.holds h SET probe_seq = (p.seq | 63) + 1 - position(B'1' IN p.taken::bit(64)), probe_token = @token::bigint
@@ -128,8 +135,10 @@ const turnsSQL = `
 	), moved_up AS MATERIALIZED (
 		SELECT CASE WHEN count(*) = (SELECT width FROM gate) THEN max(place) ELSE (SELECT turn FROM gate) END AS place FROM ring
 	), news AS (
-		SELECT tenant, sum(spent) AS spent, max(turn) AS turn, max(place) AS place FROM (
-			SELECT tenant, places AS spent, (SELECT turn FROM gate) + turn AS turn, NULL::bigint AS place FROM picked
+		SELECT tenant, sum(spent) AS spent, max(place) AS place,
+			CASE WHEN sum(spent) > 0 THEN (SELECT turn FROM gate) + row_number() OVER (ORDER BY max(key)) END AS turn
+		FROM (
+			SELECT tenant, places::int AS spent, (below + places) << 32 | rank AS key, NULL::bigint AS place FROM picked
 			UNION ALL
 			SELECT tenant, 0, NULL, NULL FROM stale
 			UNION ALL
@@ -140,17 +149,13 @@ const turnsSQL = `
 		WHERE set_config('msgflux.tenants', (SELECT coalesce(json_agg(news), '[]')::text FROM news), true) IS NOT NULL
 	)
 	SELECT cut_short, coalesce(seq, 0), coalesce(taken, 0), coalesce(new_lapses, 0), coalesce(type, ''), coalesce(id, 0) < 0 AS out_of_turn,
-		hold IS NOT NULL, turns, coalesce(bytes, 0)::bigint
+		hold IS NOT NULL, coalesce((below + 1) << 32 | rank, 0), coalesce(places, 0), coalesce(places * size, 0)
 	FROM summary LEFT JOIN picked ON true`
 
 func (t *transaction) leaseByTurn(c *claim, p params) {
-	var r claimedRun
-	var bytes int
-	dest := []any{&c.gate.cutShort, &r.seq, &r.mask, &r.lapses, &r.typ, &r.outOfTurn, &r.probesTenant, &r.turns, &bytes}
-	each(t.add(turnsSQL, p), dest, func() {
-		slices.Sort(r.turns)
-		c.keep(r, c.total+len(r.turns), bytes)
-		r.turns = nil
-	})
+	r := claimedRun{step: 1 << 32}
+	var places, bytes int
+	dest := []any{&c.gate.cutShort, &r.seq, &r.mask, &r.lapses, &r.typ, &r.outOfTurn, &r.probesTenant, &r.key, &places, &bytes}
+	each(t.add(turnsSQL, p), dest, func() { c.keep(r, c.total+places, c.bytes+bytes) })
 	t.placeTenants(p)
 }

@@ -3,6 +3,8 @@ package plans_test
 import (
 	"fmt"
 	"hash/fnv"
+	"maps"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -39,6 +41,26 @@ var ballast = map[string]string{
 	"waiting schedules": `
 		INSERT INTO messages SELECT NULL, now() + (ARRAY[24, -1, -1])[seq / 64 % 3 + 1] * interval '1 hour', 0, 0, 0, seq / 64 % 3 = 2,
 			'schedule ' || seq, (ARRAY['job', 'unheard', 'archived'])[seq / 64 % 3 + 1], NULL, NULL, NULL, PAYLOAD FROM new`,
+	"idle, limited and held tenants": tenantBallast,
+}
+
+// tenantBallast gives the fair consumer three tenants for each row of new.
+const tenantBallast = `
+	CREATE TEMPORARY TABLE kept ON COMMIT DROP AS
+	SELECT seq + n AS seq, kind || ' ' || seq AS tenant, kind, (extract(epoch FROM now()) * 1000000)::bigint AS at
+	FROM new, unnest('{idle,limited,held}'::text[]) WITH ORDINALITY k(kind, n);
+	INSERT INTO tenants (consumer, tenant, version, turn, place, tokens, filled, head, types)
+	SELECT FAIR, tenant, 1, at, at + 36e8, -1e9, at, now(), CASE kind WHEN 'idle' THEN '{}' ELSE '{hook}' END::text[] FROM kept;
+	INSERT INTO holds (consumer, of_tenant, tenant, since, until, span, error) SELECT FAIR, true, tenant, at, at + 36e8, 36e8, 'down' FROM kept WHERE kind = 'held';
+	INSERT INTO messages SELECT seq, now(), 0, 0, 0, false, tenant, 'hook', NULL, int8send(FAIR), NULL, PAYLOAD, tenant FROM kept WHERE kind <> 'idle';
+	INSERT INTO deliveries (seq, mask, consumer, due, since, sorted, size, state, type, tenant)
+	SELECT seq, 1::bigint << (seq & 63)::int, FAIR, now(), now(), now(), 1, 0, 'hook', tenant FROM kept WHERE kind <> 'idle'`
+
+// fairShare has every limit, and none that the tests reach by accident.
+var fairShare = store.Share{
+	Fair:     true,
+	Consumer: store.Limit{Concurrency: 1000, PerSecond: 1e4, Burst: 1000},
+	Tenant:   store.Limit{Concurrency: 100, PerSecond: 1e3, Burst: 1000},
 }
 
 func consumerID(name string) string {
@@ -69,8 +91,9 @@ func newDatabase(t *testing.T, payload int) *database {
 	defer func() { check(t, st.Close()) }()
 	must(st.Subscribe(t.Context(), store.SubscribeRequest{Add: []store.Subscription{
 		{Consumer: "archive", Type: "archived"}, {Consumer: "worker", Type: "renamed"},
-		{Consumer: "absent", Type: "other"}, {Consumer: "broken", Type: "other"},
+		{Consumer: "absent", Type: "other"}, {Consumer: "broken", Type: "other"}, {Consumer: "fair", Type: "hook"},
 	}}))
+	check(t, st.Capabilities().Sharing.SetShares(t.Context(), map[string]store.Share{"fair": fairShare}))
 	must(st.Capabilities().Fleet.Declare(t.Context(), store.DeclareRequest{
 		Process: "archiver", Asks: map[string]store.Terms{"archive": {Retention: 24 * time.Hour}}, Duration: time.Hour,
 	}))
@@ -91,12 +114,18 @@ func (db *database) exec(sql string) {
 // grow brings every kind of ballast up to size rows.
 func (db *database) grow(size int) {
 	db.t.Helper()
+	db.add(size-db.size, slices.Collect(maps.Values(ballast))...)
+	db.size = size
+}
+
+func (db *database) add(rows int, scripts ...string) {
+	db.t.Helper()
 	fill := strings.NewReplacer("PAYLOAD", fmt.Sprintf("repeat('x', %d)::bytea", db.payload),
-		"ARCHIVE", consumerID("archive"), "ABSENT", consumerID("absent"), "WORKER", consumerID("worker"), "BROKEN", consumerID("broken"))
-	for _, script := range ballast {
+		"ARCHIVE", consumerID("archive"), "ABSENT", consumerID("absent"), "WORKER", consumerID("worker"), "BROKEN", consumerID("broken"),
+		"FAIR", consumerID("fair"))
+	for _, script := range scripts {
 		db.exec(fmt.Sprintf(`
 			CREATE TEMPORARY TABLE new ON COMMIT DROP AS SELECT nextval('blocks') AS seq FROM generate_series(1, %d); %s`,
-			size-db.size, fill.Replace(script)))
+			rows, fill.Replace(script)))
 	}
-	db.size = size
 }

@@ -49,6 +49,8 @@ func (p *process) work() costs {
 	p.plainDeliveries()
 	p.failedClaim()
 	p.keyedDeliveries()
+	p.fairDeliveries()
+	p.changingShares()
 	p.schedules()
 	p.transactions()
 	p.operate()
@@ -79,11 +81,12 @@ func (p *process) declare(order store.Order) {
 	}}))
 }
 
-// messages returns n messages, with four keys among them.
+// messages returns n messages, with four keys and three tenants among them.
 func (p *process) messages(typ string, n int) (req store.InsertRequest) {
 	for i := range n {
 		req.Messages = append(req.Messages, store.Message{
-			ID: fmt.Sprint(rand.Int64()), Type: typ, Key: fmt.Sprint(p.rounds, typ, i%4), Payload: make([]byte, p.payload), Nonce: 1,
+			ID: fmt.Sprint(rand.Int64()), Type: typ, Key: fmt.Sprint(p.rounds, typ, i%4), Tenant: fmt.Sprint("tenant ", i%3),
+			Payload: make([]byte, p.payload), Nonce: 1,
 		})
 	}
 	return req
@@ -262,13 +265,13 @@ func (p *process) checksBehindCursors() {
 
 func (p *process) purge() {
 	p.t.Helper()
-	const published = 30 + 1 + 25 + 11 + 3
+	const published = 30 + 1 + 25 + 24 + 12 + 11 + 3
 	removed, calls := 0, 0
 	for res := (store.PurgeResult{More: true}); res.More; calls++ {
 		res = must(p.Purge(p.ctx, store.PurgeRequest{Limit: page, Cursor: res.Cursor}))
 		removed += res.Removed
 	}
-	if removed != published || calls > 3 {
-		p.t.Errorf("a purge removed %d messages in %d calls, want %d in 3 at most", removed, calls, published)
+	if removed != published || calls > 4 {
+		p.t.Errorf("a purge removed %d messages in %d calls, want %d in 4 at most", removed, calls, published)
 	}
 }
