@@ -186,7 +186,10 @@ func (d *delivery) ref() store.DeliveryRef {
 func compareDeliveries(a, b *delivery) int { return compareRefs(a.ref(), b.ref()) }
 
 func compareRefs(a, b store.DeliveryRef) int {
-	return cmp.Or(cmp.Compare(a.Seq, b.Seq), cmp.Compare(a.Consumer, b.Consumer))
+	if a.Seq != b.Seq {
+		return cmp.Compare(a.Seq, b.Seq)
+	}
+	return cmp.Compare(a.Consumer, b.Consumer)
 }
 
 func (s admin) Schedules(ctx context.Context, req store.SchedulesRequest) ([]store.Schedule, error) {

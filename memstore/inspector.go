@@ -20,23 +20,27 @@ func (s inspector) Deliveries(ctx context.Context, req store.DeliveriesRequest) 
 	defer s.mu.Unlock()
 	now := time.Now()
 
-	found := newPage(req.Limit, compareDeliveries)
+	found := newPage(req.Limit, compareRefs)
 	for name, c := range s.consumers {
 		if !selects(req.Consumer, name) {
 			continue
 		}
-		for _, d := range c.open {
-			if selects(req.State, d.shownState(now)) && selects(req.Key, d.message.Key) &&
-				!d.erased() && compareRefs(d.ref(), req.After) > 0 {
-				found.add(d)
+		for seq, d := range c.open {
+			ref := store.DeliveryRef{Seq: seq, Consumer: name}
+			if !found.wants(ref) || compareRefs(ref, req.After) <= 0 {
+				continue
+			}
+			if selects(req.State, d.shownState(now)) && selects(req.Key, d.message.Key) && !d.erased() {
+				found.add(ref)
 			}
 		}
 	}
 	var listed []store.OpenDelivery
-	for _, d := range found.sorted() {
+	for _, ref := range found.sorted() {
+		d := s.unfinished(ref.Consumer, ref.Seq)
 		m, status := d.message, d.status(now)
 		listed = append(listed, store.OpenDelivery{
-			Ref: d.ref(),
+			Ref: ref,
 			ID:  m.ID, Type: m.Type, Key: m.Key, Tenant: m.Tenant, PublishedAt: m.PublishedAt,
 			State: status.State, Attempts: status.Attempts, Due: status.Due,
 			Failure: d.lastFailure(),

@@ -4,6 +4,8 @@
 // Nothing survives the process. Several buses may share one Store, and then
 // behave like several processes on one database.
 //
+// One mutex guards it all, so a read that scans a large store makes other calls wait.
+//
 // Its clock is [time.Now], it starts no goroutines, and it waits only on
 // channels, so it works under testing/synctest.
 package memstore

@@ -2,8 +2,8 @@ package memstore
 
 import "slices"
 
-// page keeps the lowest of the values that are added to it, up to a limit. A scan can so
-// find one page of a long list without building and sorting all of it.
+// page keeps the lowest of the values that are added to it, up to a limit. With it, a scan
+// finds one page of a long list without building and sorting the whole list.
 type page[T any] struct {
 	limit   int
 	compare func(a, b T) int
@@ -15,8 +15,13 @@ func newPage[T any](limit int, compare func(a, b T) int) *page[T] {
 	return &page[T]{limit: limit, compare: compare}
 }
 
+// wants reports whether value may belong on the page, going by what has been added so far.
+func (p *page[T]) wants(value T) bool {
+	return p.limit > 0 && (!p.full || p.compare(value, p.kept[p.limit-1]) < 0)
+}
+
 func (p *page[T]) add(value T) {
-	if p.limit <= 0 || p.full && p.compare(value, p.kept[p.limit-1]) >= 0 {
+	if !p.wants(value) {
 		return
 	}
 	if p.kept = append(p.kept, value); len(p.kept)/2 >= p.limit {
