@@ -57,9 +57,9 @@ func TestDebounceIsExactUnderSynctest(t *testing.T) {
 
 				f.insert(message("3", "k")) // its MaxWait starts afresh
 				f.settle(running, store.Complete, 0)
-				time.Sleep(3*time.Second - 1)
+				time.Sleep(3*time.Second - time.Nanosecond)
 				f.wantClaim()
-				time.Sleep(1)
+				time.Sleep(time.Nanosecond)
 				f.wantClaim("3")
 			})
 		})
@@ -93,7 +93,7 @@ func TestBroadcastsAreKeptForTheirLife(t *testing.T) {
 		if res := f.read(cursor); res.Gap || len(res.Broadcasts) != 1 {
 			t.Fatalf("at the end of its life the read gave %+v", res)
 		}
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		f.purge(0)
 		res := f.read(cursor)
 		if !res.Gap || len(res.Broadcasts) != 0 {
