@@ -169,6 +169,8 @@ func (j *durableJob) Done(_ *dispatch.Job, r dispatch.Result) {
 		out.Action, out.Error, j.result = store.Bury, r.Text, new(r)
 		if out.Counts.Failures++; r.Verdict == dispatch.Failed && out.Counts.Failures <= j.route.redeliveries {
 			out.Action, out.Delay = store.Fail, redeliveryDelay(j.route.redeliveryDelay, out.Counts.Failures)
+		} else {
+			j.pass.Buried()
 		}
 	}
 	if j.job.Expires != nil { // it must come up in time to expire, and free its key

@@ -57,8 +57,9 @@ func TestAnOutageCostsOneCallForEachCooldown(t *testing.T) {
 			up.Store(false)
 			before := p.done()
 			pass(time.Second)
-			// Each process needs two rounds of its four slots to see five failures.
-			between(t, "calls that failed before the hold stood", len(p.callsOf("*"))-before, 1, 3*2*4)
+			// Each process needs two rounds of its four slots to see five failures. The other three
+			// calls of the second round end at that same instant, and each may be followed by one more.
+			between(t, "calls that failed before the hold stood", len(p.callsOf("*"))-before, 1, 3*(2*4+3))
 			equal(t, "leased during the hold", rigs[0].status("hooks").Processing, 0)
 
 			before = len(p.callsOf("*"))
@@ -160,6 +161,17 @@ func TestHolds(t *testing.T) {
 			equal(t, "left", second.status("hooks").Pending+second.status("hooks").Failed, 0)
 		})
 	}
+	bubble(t, "a tenant can be held while its consumer is paused", func(t *testing.T) {
+		p := &partner{answer: func(context.Context, hook) error {
+			time.Sleep(10 * time.Second)
+			return msgflux.TenantUnavailable(time.Hour, errBoom)
+		}}
+		r := replicas(t, 1, p, msgflux.Fair())[0]
+		r.sendHooks("a", 1)
+		ok(t, r.operator().Pause(t.Context(), "hooks"))
+		pass(time.Minute)
+		equal(t, "held tenants", r.status("hooks").HeldTenants, 1)
+	})
 	bubble(t, "a probe that asks for a retry renews the hold", func(t *testing.T) {
 		var calls atomic.Int64
 		p := &partner{answer: func(context.Context, hook) error {
@@ -207,9 +219,11 @@ func TestBreaker(t *testing.T) {
 	bubble(t, "a lone bad message dies as usual", func(t *testing.T) {
 		p, _ := flaky(errBoom)
 		r := replicas(t, 1, p, breaker)[0]
-		r.sendHooks("down", 1)
-		pass(time.Minute)
-		equal(t, "attempts", r.dead()[0].Attempts, 16)
+		for i := range 2 {
+			r.sendHooks("down", 1)
+			pass(time.Minute)
+			equal(t, "attempts", r.dead()[i].Attempts, 16)
+		}
 		equal(t, "the hold", r.status("hooks").Hold, nil)
 	})
 	for name, err := range map[string]error{"Permanent": msgflux.Permanent(errBoom), "RetryAfter": msgflux.RetryAfter(time.Hour, errBoom)} {
@@ -231,7 +245,7 @@ func TestBreaker(t *testing.T) {
 		pass(time.Second)
 		equal(t, "dead letters", len(r.dead()), 10)
 	})
-	bubble(t, "a few bad messages cannot keep it shut, and die in the end", func(t *testing.T) {
+	bubble(t, "a few bad messages cannot keep it shut", func(t *testing.T) {
 		p, _ := flaky(errBoom)
 		r := replicas(t, 1, p, breaker)[0]
 		r.sendHooks("down", 4)
@@ -242,8 +256,30 @@ func TestBreaker(t *testing.T) {
 			pass(cooldown + time.Second)
 			equal(t, "delivered", p.done(), i+1)
 		}
-		equal(t, "dead letters", len(r.dead()), 4)
-		equal(t, "the hold", r.status("hooks").Hold, nil)
+	})
+	bubble(t, "a partner that comes and goes costs no message", func(t *testing.T) {
+		var next atomic.Int64 // it takes one call in five seconds, and after three minutes none
+		end := time.Now().Add(3 * time.Minute)
+		p := &partner{answer: func(context.Context, hook) error {
+			time.Sleep(10 * time.Millisecond)
+			if now, at := time.Now(), next.Load(); now.After(end) || now.UnixNano() < at || !next.CompareAndSwap(at, now.Add(5*time.Second).UnixNano()) {
+				return errBoom
+			}
+			return nil
+		}}
+		r := replicas(t, 1, p, breaker)[0]
+		r.sendHooks("a", 30)
+		pass(10 * time.Minute)
+		equal(t, "dead letters", len(r.dead()), 0)
+	})
+	bubble(t, "many tenants with one message each are held when all fail", func(t *testing.T) {
+		p := &partner{answer: func(context.Context, hook) error { return errBoom }}
+		r := replicas(t, 1, p, breaker, msgflux.Fair())[0]
+		for i := range 50 {
+			r.sendHooks(fmt.Sprint(i), 1)
+		}
+		pass(time.Minute)
+		equal(t, "dead letters and holds", fmt.Sprint(len(r.dead()), r.status("hooks").HeldTenants), "0 50")
 	})
 	bubble(t, "timeouts count", func(t *testing.T) {
 		p := &partner{answer: func(ctx context.Context, _ hook) error { <-ctx.Done(); return ctx.Err() }}

@@ -55,6 +55,7 @@ func TestCancelReachesLeasedWork(t *testing.T) {
 		on(r, "c", durably, func(context.Context, ping) error { return errBoom })
 		r.start().send(ping{}, id)
 		r.cancelMessage("a")
+		pass(50 * time.Millisecond)
 		equal(t, "the state", r.stateOf("a"), store.Cancelled)
 	})
 	bubble(t, "one in a batch that is filling, or running", func(t *testing.T) {

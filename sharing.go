@@ -91,7 +91,7 @@ func (l Limit) set(dst *store.Limit, option string) error {
 // each tenant by itself. [Permanent] and [RetryAfter] do not count.
 //
 // The failures must come from more than one message, so a lone bad message becomes a dead
-// letter as usual. So does one that has helped to raise three holds and still fails.
+// letter as usual.
 func WithBreaker(failures int, cooldown time.Duration) ConsumerOption {
 	return consumerOption(func(c *consumerConfig) error {
 		return cmp.Or(

@@ -317,6 +317,42 @@ func TestSharedLimits(t *testing.T) {
 		keptTo(t, p.callsOf("*"), l)
 		between(t, "delivered", p.done(), 6, 30)
 	})
+	bubble(t, "a rate holds although the store's replies come late", func(t *testing.T) {
+		p, l := new(partner), msgflux.Limit{PerSecond: 10, Burst: 10}
+		late, f := faultyRig(t)
+		f.set(func(_ context.Context, method string, call func() error) error {
+			err := call()
+			if method == "Claim" && len(p.callsOf("*")) == 0 {
+				time.Sleep(1500 * time.Millisecond)
+			}
+			return err
+		})
+		on(late, "hooks", msgflux.AtLeastOnce, p.handle, msgflux.WithSharedLimit(l))
+		late.start().sendHooks("a", 100)
+		pass(2 * time.Second)
+		prompt := rigOn(t, f.Store)
+		on(prompt, "hooks", msgflux.AtLeastOnce, p.handle, msgflux.WithSharedLimit(l))
+		prompt.start()
+		pass(20 * time.Second)
+		keptTo(t, p.callsOf("*"), l)
+		equal(t, "delivered", p.done(), 100)
+	})
+	for _, idle := range []bool{true, false} {
+		bubble(t, fmt.Sprint("a process with no free slot does not sit on the only place; another is idle: ", idle), func(t *testing.T) {
+			p, l := taking(10*time.Millisecond), msgflux.WithSharedLimit(msgflux.Limit{Concurrency: 1})
+			full := newRig(t, msgflux.WithMaxParallelism(1))
+			on(full, "hooks", msgflux.AtLeastOnce, p.handle, l)
+			on(full, "busy", msgflux.AtMostOnce, func(context.Context, ping) error { time.Sleep(1700 * time.Millisecond); return nil })
+			ok(t, msgflux.PublishBatch(t.Context(), full.start().Bus, pings(20)))
+			other := rigOn(t, full.store)
+			if idle {
+				on(other, "hooks", msgflux.AtLeastOnce, p.handle, l)
+			}
+			other.start().sendHooks("a", 1000)
+			pass(11 * time.Second)
+			between(t, "delivered", p.done(), map[bool]int{true: 950, false: 3}[idle], 1000)
+		})
+	}
 	bubble(t, "one tenant's rate slows no other", func(t *testing.T) {
 		p, l := new(partner), msgflux.Limit{PerSecond: 5, Burst: 2}
 		r := replicas(t, 2, p, msgflux.WithTenantLimit(l))[0]

@@ -235,10 +235,13 @@ func (s *pollingSource) claim(ctx context.Context, wants []prefetch.Want) error 
 			next = prefetch.Apart
 		}
 		c := s.byName[w.Consumer]
-		if err == nil {
-			c.setShare(gates[c.name].Share)
+		// A paused consumer has no gate either, so only a claim that brings work shows that a share is gone.
+		if g, gated := gates[c.name]; gated || len(claimed[c.name]) > 0 {
+			c.setShare(g.Share)
 		}
-		c.Claimed(more || err != nil, next, gates[c.name].Next)
+		scarce := c.gate.Share().Consumer.Concurrency+c.gate.Share().Tenant.Concurrency > 0 ||
+			slices.ContainsFunc(claimed[c.name], func(l *lease.Lease) bool { return l.Holder.(*durableJob).pass.Probing() })
+		c.Claimed(more || err != nil, next, gates[c.name].Next, scarce)
 		c.accept(claimed[w.Consumer], wants[i].Limit, asked.Sent, more)
 		if n := res.Expired[c.name]; n > 0 {
 			c.telemetry.Expired(n)

@@ -1,20 +1,16 @@
 package gate
 
 import (
-	"slices"
 	"sync"
 	"time"
 )
 
 const (
-	// maxTrips is how many holds one message may help to raise. Each of them was lifted, so
-	// the partner was up in between, and a message that still fails is itself at fault. Its
-	// failures then no longer count, or two bad messages would raise holds for ever.
-	maxTrips = 3
-	// maxFailing bounds the messages that one streak names.
-	maxFailing = 64
-	// maxRemembered bounds the streaks, and the messages that have helped to raise a hold.
-	maxRemembered = 100_000
+	// manyTenants is how many tenants must be failing, with no call succeeding, to show that the
+	// trouble is not their messages'. One message is then enough to hold a tenant.
+	manyTenants = 10
+	// maxStreaks bounds the tenants whose failures are remembered.
+	maxStreaks = 100_000
 )
 
 // Breaker counts the calls that fail in a row. It is safe for concurrent use.
@@ -24,55 +20,65 @@ type Breaker struct {
 
 	mu      sync.Mutex
 	streaks map[string]streak
-	trips   map[int64]int // by the message's Seq
+	failing map[string]bool // up to manyTenants of those that have failed since any call succeeded
 }
 
 type streak struct {
 	calls   int
-	failing []int64
+	first   int64 // the Seq of the message that failed first
+	several bool  // another has failed too
 }
 
 // NewBreaker returns a breaker that asks for a hold of cooldown after so many failures.
 func NewBreaker(failures int, cooldown time.Duration) *Breaker {
-	return &Breaker{failures: failures, cooldown: cooldown, streaks: map[string]streak{}, trips: map[int64]int{}}
+	return &Breaker{failures: failures, cooldown: cooldown, streaks: map[string]streak{}, failing: map[string]bool{}}
 }
 
 // fail counts a failed call, and reports whether to raise a hold.
 func (b *Breaker) fail(name string, seq int64) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.trips[seq] >= maxTrips {
-		return false
+	s, known := b.streaks[name]
+	if !known {
+		s.first = seq
+		b.makeRoom()
 	}
-	s := b.streaks[name]
-	if s.calls++; len(s.failing) < maxFailing && !slices.Contains(s.failing, seq) {
-		s.failing = append(s.failing, seq)
+	if s.calls, s.several = s.calls+1, s.several || seq != s.first; len(b.failing) < manyTenants {
+		b.failing[name] = true
 	}
-	if s.calls < b.failures || len(s.failing) < 2 {
-		remember(b.streaks, name, s)
+	if s.calls < b.failures || !s.several && len(b.failing) < manyTenants {
+		b.streaks[name] = s
 		return false
 	}
 	delete(b.streaks, name)
-	for _, seq := range s.failing {
-		remember(b.trips, seq, b.trips[seq]+1)
-	}
 	return true
 }
 
-func (b *Breaker) succeed(name string, seq int64) {
+// makeRoom forgets some streak if there are too many.
+func (b *Breaker) makeRoom() {
+	for name := range b.streaks {
+		if len(b.streaks) < maxStreaks {
+			return
+		}
+		delete(b.streaks, name)
+	}
+}
+
+func (b *Breaker) succeed(name string) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	delete(b.streaks, name)
-	delete(b.trips, seq)
+	clear(b.failing)
 }
 
-// remember sets an entry, and makes room for it by forgetting some other.
-func remember[K comparable, V any](m map[K]V, key K, value V) {
-	if _, known := m[key]; !known && len(m) >= maxRemembered {
-		for other := range m {
-			delete(m, other)
-			break
-		}
+// bury forgets a message that has failed again and again by itself, so that the next bad one is
+// alone too. A message that had only one call still counts, or a consumer without retries could
+// never raise a hold.
+func (b *Breaker) bury(name string, seq int64) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if s := b.streaks[name]; s.first == seq && !s.several && s.calls > 1 {
+		delete(b.streaks, name)
+		delete(b.failing, name)
 	}
-	m[key] = value
 }

@@ -85,10 +85,10 @@ func (k *Keeper) Claimed(r *Request) { r.token = granted(&k.claimTime, r.Sent) }
 // usual follows the shortest recent one.
 func granted(usual *atomic.Int64, sent time.Time) time.Time {
 	took, least := time.Since(sent), time.Duration(usual.Load())
-	if least == 0 || took < least {
+	if took < least {
 		least = took
 	}
-	usual.Store(int64(least + (took-least)/8))
+	usual.Store(int64(least + min((took-least)/8, time.Millisecond)))
 	return sent.Add(least)
 }
 

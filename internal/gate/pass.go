@@ -65,6 +65,9 @@ func (p *Pass) Admit() (wait time.Duration, err error) {
 		return 0, errUnpaid
 	}
 	p.token = granted(&k.spendTime, sent).Add(wait)
+	if wait = time.Until(p.token); wait < -tokenLife {
+		return time.Nanosecond, nil // the reply was held up, so the token is too old to use
+	}
 	if wait > 0 && !p.slept {
 		p.slept = true
 		return wait, nil
@@ -122,7 +125,7 @@ func (p *Pass) Conclude(r dispatch.Result) (changes []store.HoldChange) {
 	switch {
 	case r.Verdict == dispatch.Succeeded:
 		if verdict.Action = store.LiftHold; g.breaker != nil {
-			g.breaker.succeed(p.streak(g.Share().Fair), p.lease.Seq)
+			g.breaker.succeed(p.streak(g.Share().Fair))
 		}
 	case r.Verdict == dispatch.Held && r.Hold != dispatch.NoHold:
 		// This says nothing about a hold on the other scope, whose probe passes its turn.
@@ -143,6 +146,13 @@ func (p *Pass) Conclude(r dispatch.Result) (changes []store.HoldChange) {
 		changes = append(changes, verdict)
 	}
 	return changes
+}
+
+// Buried must be called when the delivery is given up.
+func (p *Pass) Buried() {
+	if g := p.gate; g.breaker != nil {
+		g.breaker.bury(p.streak(g.Share().Fair), p.lease.Seq)
+	}
 }
 
 // Settled must be called when the delivery's outcome has been stored or given up. It reports

@@ -93,6 +93,10 @@ func (b *Budget) Plan(track Track) (wants []Want, wait time.Duration) {
 		if q.track != track || q.work == noWork {
 			continue
 		}
+		if q.yielding(now) && b.cfg.FreeSlots() == 0 {
+			wait = min(wait, q.until.Sub(now))
+			continue
+		}
 		// Waiting until the queue is half empty makes claims few and large.
 		room := q.room(now)
 		if want := (Want{Queue: q, Limit: min(room, max(maxClaim/q.batch, 1)), MaxBytes: q.maxBytes - q.bytes}); room <= 0 || room < q.items.Len() {
@@ -215,11 +219,17 @@ func (b *Budget) slack() int { return max(1, b.cfg.Slots/4) }
 
 // trim removes what will not start soon, as when handlers have turned slow.
 func (b *Budget) trim(now time.Time) (surplus []Item) {
-	openings, slack, queued := b.openings(now), b.slack(), 0
+	openings, slack, queued, scarce := b.openings(now), b.slack(), 0, false
 	for _, q := range b.queues {
 		if q.items.Len() == 0 {
 			continue
 		}
+		if q.parked(now) {
+			surplus = append(surplus, q.popAll()...)
+			q.yield(now)
+			continue
+		}
+		scarce = scarce || q.scarce
 		excess := max(0, q.items.Len()-2*q.readAhead(now))
 		starting := min(excess, q.lane.Startable(), openings)
 		kept := min(excess-starting, slack)
@@ -233,7 +243,7 @@ func (b *Budget) trim(now time.Time) (surplus []Item) {
 		queued += q.items.Len()
 	}
 	if !now.Before(b.nextTrim) {
-		if b.nextTrim = (time.Time{}); queued > b.slack() {
+		if b.nextTrim = (time.Time{}); queued > b.slack() || scarce {
 			b.nextTrim = now.Add(horizon)
 		}
 	}

@@ -73,7 +73,8 @@ type Queue struct {
 	track        Track
 	lastTurn     int64
 	behind       bool // the store had more than there was room for
-	closed       bool
+	scarcity
+	closed bool
 }
 
 // Add adds the queue of a consumer that may hold up to maxBytes of payloads, and has up to
@@ -160,10 +161,12 @@ func (q *Queue) room(now time.Time) int {
 }
 
 // Claimed records how a claim went, before its Accept: whether the store has more,
-// and on which track to ask for that. reopensIn is the claim's [store.Gate.Next].
-func (q *Queue) Claimed(more bool, next Track, reopensIn time.Duration) {
+// and on which track to ask for that. reopensIn is the claim's [store.Gate.Next], and scarce
+// says that the consumer's leases keep other processes from claiming.
+func (q *Queue) Claimed(more bool, next Track, reopensIn time.Duration, scarce bool) {
 	q.budget.mu.Lock()
 	defer q.budget.mu.Unlock()
+	q.scarcity = scarcity{scarce: scarce, queued: q.queued}
 	if q.behind, q.track = more, Together; more {
 		q.work, q.track = knownWork, next
 	}
@@ -185,7 +188,10 @@ func (q *Queue) Accept(reserved int, leased Load, items []Item) {
 		q.items.PushBack(items[i])
 	}
 	// Have Plan look at a long queue again soon, to hand some back if its handlers turn slow.
-	if b.nextTrim.IsZero() && q.items.Len() > b.slack() {
+	if q.scarce && len(items) > 0 {
+		q.queued = time.Now()
+	}
+	if b.nextTrim.IsZero() && (q.items.Len() > b.slack() || q.scarce && len(items) > 0) {
 		b.nextTrim = time.Now().Add(horizon)
 		b.changed[Together].Poke()
 	}
@@ -219,6 +225,7 @@ func (q *Queue) Requeue(item Item) bool {
 func (q *Queue) Wake() {
 	q.budget.mu.Lock()
 	defer q.budget.mu.Unlock()
+	q.yield(time.Now())
 	if delay := q.meter.claimDelay(q.lane.Running()); delay > 0 && !q.behind {
 		q.addAlarm(time.Now().Add(delay))
 		return
