@@ -56,6 +56,18 @@ func (p *probe) deliveryStatus(id string) store.DeliveryStatus {
 	return store.DeliveryStatus{}
 }
 
+// shownAs requires that billing's deliveries of the messages have a state. It asks
+// nothing of a store without Admin.
+func (p *probe) shownAs(state store.State, ids ...string) {
+	p.t.Helper()
+	if p.caps.Admin == nil {
+		return
+	}
+	for _, id := range ids {
+		same(p, fmt.Sprintf("the State of %q", id), p.deliveryStatus(id).State, state)
+	}
+}
+
 func errorTexts(d store.DeliveryStatus) []string {
 	return each(d.Errors, func(f store.Failure) string { return f.Error })
 }

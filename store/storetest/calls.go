@@ -68,8 +68,13 @@ func upTo(limit int, consumer string) store.Want {
 // claim makes one call.
 func (p *probe) claim(lease time.Duration, wants ...store.Want) store.ClaimResult {
 	p.t.Helper()
-	token := p.tokens.Add(1)
-	res := call(p, p.store.Claim, store.ClaimRequest{Token: token, Duration: lease, Wants: wants})
+	var token int64
+	var res store.ClaimResult
+	p.succeeds("Store.Claim", func() (err error) {
+		token = p.tokens.Add(1)
+		res, err = p.store.Claim(p.ctx, store.ClaimRequest{Token: token, Duration: lease, Wants: wants})
+		return err
+	})
 
 	seen, taken := map[store.Lease]bool{}, map[string]int{}
 	for _, d := range res.Deliveries {
@@ -80,11 +85,15 @@ func (p *probe) claim(lease time.Duration, wants ...store.Want) store.ClaimResul
 		p.require(d.Lease.Token == token, "the lease of %q has token %d, not the request's %d", id, d.Lease.Token, token)
 		p.require(!seen[d.Lease], "one Claim gave Seq %d (%q) twice", d.Lease.Seq, id)
 		seen[d.Lease] = true
-		taken[consumer]++
+		if !d.Joins {
+			taken[consumer]++
+		}
 		p.require(taken[consumer] <= wants[i].Limit, "Claim gave %q more than its Limit of %d", consumer, wants[i].Limit)
 	}
 	wanted := each(wants, func(w store.Want) string { return w.Consumer })
 	p.checkGates(res, wanted)
+	p.checkBatches(res, wants)
+	p.countExpired(res, wanted)
 	extra := without(res.More, wanted)
 	p.require(len(extra) == 0, "More has %q, repeated or not asked for", extra)
 	return res
@@ -144,6 +153,16 @@ func (p *probe) takeWant(w store.Want, ids ...string) []store.Delivery {
 func (p *probe) takeOne(consumer, id string) store.Delivery {
 	p.t.Helper()
 	return p.take(consumer, id)[0]
+}
+
+// leaseApart inserts messages and leases each for billing under a token of its own,
+// so that renewing one lease changes no other.
+func (p *probe) leaseApart(ids ...string) []store.Delivery {
+	p.t.Helper()
+	return each(ids, func(id string) store.Delivery {
+		p.put(keyed(id, id))
+		return p.takeOne(billing, id)
+	})
 }
 
 func (p *probe) nothingFor(consumer string) {

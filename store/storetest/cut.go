@@ -117,6 +117,7 @@ func (c *cut) do(method func(context.Context) error) bool {
 // doAlone is do for a call in a transaction, which has to end before others can write.
 func (c *cut) doAlone(method func(context.Context) error) bool {
 	c.t.Helper()
+	c.overlaps.Store(true) // the server may go on with a call that was cut short
 	var err error
 	c.start(func() {
 		ctx, cancel := c.context()

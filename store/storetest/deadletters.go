@@ -89,6 +89,7 @@ var deadLetterRules = []rule{
 			sameSet(p, fmt.Sprintf("the letters that match %+v", c.filter), got, refs(c.matches...)...)
 			groups := call(p, a.DeadGroups, store.DeadGroupsRequest{Filter: c.filter, Limit: 10})
 			same(p, fmt.Sprintf("the number of groups that match %+v", c.filter), len(groups), len(c.matches))
+			p.countsDead(c.filter, len(c.matches))
 		}
 	}},
 

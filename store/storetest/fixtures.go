@@ -136,6 +136,7 @@ func (p *probe) intact(got, want store.Message) {
 	p.sameTenant(what+" Tenant", got, want)
 	same(p, what+" Encoding", got.Encoding, want.Encoding)
 	same(p, what+" Nonce", got.Nonce, want.Nonce)
+	same(p, what+" TTL", got.TTL, want.TTL)
 	p.sameTime(what+" PublishedAt", got.PublishedAt, want.PublishedAt)
 	p.require(bytes.Equal(got.Headers, want.Headers), "%s Headers are %.60q, want %.60q", what, got.Headers, want.Headers)
 	p.require(bytes.Equal(got.Payload, want.Payload), "%s Payload is %.60q (%d bytes), want %.60q (%d bytes)",
@@ -153,6 +154,12 @@ func (p *probe) sameTenant(what string, got, want store.Message) {
 func (p *probe) sameTime(what string, got, want time.Time) {
 	p.t.Helper()
 	p.require(got.Equal(want), "%s is %v, want %v", what, got.UTC(), want.UTC())
+}
+
+// roughly requires a duration to be close to another, which catches wrong units.
+func (p *probe) roughly(what string, got, want time.Duration) {
+	p.t.Helper()
+	p.require(got > 0 && (got-want).Abs() < 2*patience, "%s is %v, want about %v", what, got, want)
 }
 
 // about requires a time to be close to now plus d, which catches wrong units and zones.

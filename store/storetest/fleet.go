@@ -230,5 +230,6 @@ func (p *probe) declareOrder(order store.Order) {
 
 func (p *probe) announce(process string, d time.Duration, serves ...store.Subscription) {
 	p.t.Helper()
-	p.noError("Announce", p.caps.Admin.Announce(p.ctx, store.AnnounceRequest{Process: process, Serves: serves, Duration: d}))
+	req := store.AnnounceRequest{Process: process, Serves: serves, Duration: d}
+	p.succeeds("Admin.Announce", func() error { return p.caps.Admin.Announce(p.ctx, req) })
 }

@@ -17,7 +17,9 @@ var generalRules = []rule{
 	{"Capabilities", "Capabilities gives the same answer every time.", func(p *probe) {
 		present := func(c store.Capabilities) []bool {
 			return []bool{c.Scheduler != nil, c.Leaser != nil, c.Wakeups != nil, c.Transactions != nil,
-				c.Keys != nil, c.Periodic != nil, c.Admin != nil, c.Fleet != nil, c.Sharing != nil, c.Holds != nil}
+				c.Keys != nil, c.Periodic != nil, c.Admin != nil, c.Fleet != nil, c.Sharing != nil, c.Holds != nil,
+				c.Expiry != nil, c.Debouncer != nil, c.Broadcasts != nil, c.BatchCompleter != nil,
+				c.History != nil, c.Inspector != nil, c.Operator != nil}
 		}
 		p.subscribe(billing)
 		sameList(p, "the capabilities present", present(p.store.Capabilities()), present(p.caps)...)
@@ -86,7 +88,7 @@ var generalRules = []rule{
 		p.takeWant(want(billing, awkward[0]), "a")
 	}},
 
-	{"EverythingAtOnce", "Any call may overlap any other, with no error and with nothing lost or completed twice.", everythingAtOnce},
+	{"EverythingAtOnce", "Any call may overlap any other, with nothing lost or completed twice.", everythingAtOnce},
 }
 
 // oddMessages has the values that a column or a driver is likely to change.

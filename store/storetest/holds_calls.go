@@ -66,7 +66,7 @@ var operator store.Delivery
 
 func (p *probe) change(changes ...store.HoldChange) {
 	p.t.Helper()
-	p.noError("Change", need(p, p.caps.Holds).Change(p.ctx, changes))
+	p.succeeds("Holds.Change", func() error { return need(p, p.caps.Holds).Change(p.ctx, changes) })
 }
 
 // raiseBriefly raises holds, and returns when their time is up.

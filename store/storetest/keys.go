@@ -316,7 +316,7 @@ var latestRules = []rule{
 
 func (p *probe) setOrders(orders map[string]store.Order) {
 	p.t.Helper()
-	p.noError("SetOrders", need(p, p.caps.Keys).SetOrders(p.ctx, orders))
+	p.succeeds("Keys.SetOrders", func() error { return need(p, p.caps.Keys).SetOrders(p.ctx, orders) })
 }
 
 // subscribeIn subscribes billing under an order, which it sets first.

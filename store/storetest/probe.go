@@ -36,6 +36,10 @@ type probe struct {
 	tasks  sync.WaitGroup
 	failed atomic.Bool
 	tokens atomic.Int64
+	// expired is the sum of ClaimResult.Expired over the case's claims.
+	expired atomic.Int64
+	// overlaps is set once the case has made calls that may overlap others.
+	overlaps atomic.Bool
 
 	mu  sync.Mutex
 	txs []*openTx
@@ -44,18 +48,22 @@ type probe struct {
 // stop unwinds a goroutine of a case that has failed.
 type stop struct{}
 
-func runCase(t *testing.T, h Harness, r rule) {
-	p := &probe{t: t, harness: h, rule: r, store: h.New(t)}
-	p.caps = p.store.Capabilities()
+func newProbe(t *testing.T, h Harness, r rule, s store.Store) *probe {
+	p := &probe{t: t, harness: h, rule: r, store: s, caps: s.Capabilities()}
 	p.tokens.Store(1 << 62) // tokens use all 64 bits
-	p.ctx, p.cancel = context.WithTimeout(t.Context(), patience)
+	return p
+}
+
+// perform runs a check, and then ends all that the check has started.
+func (p *probe) perform(check func(*probe)) {
+	p.ctx, p.cancel = context.WithTimeout(p.t.Context(), patience)
 	defer func() {
 		p.cancel()
 		p.rollBackAll() // first, since a task may be waiting on one
 		p.tasks.Wait()
 		p.rollBackAll()
 	}()
-	guard(func() { r.check(p) })
+	guard(func() { check(p) })
 }
 
 func guard(fn func()) {
@@ -87,14 +95,6 @@ func (p *probe) require(ok bool, format string, args ...any) {
 func (p *probe) noError(what string, err error) {
 	p.t.Helper()
 	p.require(err == nil, "%s returned an error: %v", what, err)
-}
-
-// call makes a call that must succeed.
-func call[Request, Result any](p *probe, method func(context.Context, Request) (Result, error), req Request) Result {
-	p.t.Helper()
-	res, err := method(p.ctx, req)
-	p.noError(fmt.Sprintf("the call with a %T", req), err)
-	return res
 }
 
 func same[T comparable](p *probe, what string, got, want T) {
@@ -179,6 +179,7 @@ func (p *probe) start(fn func()) task {
 // startRival starts fn, which may block on an open transaction, and returns when
 // it has either ended or had time to get that far.
 func (p *probe) startRival(fn func()) task {
+	p.overlaps.Store(true)
 	rival := p.start(fn)
 	select {
 	case <-rival.done:
@@ -211,6 +212,7 @@ func (k task) wait() {
 // together runs fn(0) to fn(n-1) at once, and waits for them.
 func (p *probe) together(n int, fn func(i int)) {
 	p.t.Helper()
+	p.overlaps.Store(true)
 	gate := make(chan struct{})
 	tasks := make([]task, n)
 	for i := range tasks {

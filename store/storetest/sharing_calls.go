@@ -67,7 +67,7 @@ func (p *probe) setShare(share store.Share) {
 
 func (p *probe) setShares(shares map[string]store.Share) {
 	p.t.Helper()
-	p.noError("SetShares", need(p, p.caps.Sharing).SetShares(p.ctx, shares))
+	p.succeeds("Sharing.SetShares", func() error { return need(p, p.caps.Sharing).SetShares(p.ctx, shares) })
 }
 
 // subscribeWith subscribes billing under a share, which it sets first.

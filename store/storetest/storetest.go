@@ -32,12 +32,28 @@ type Harness struct {
 
 	// Begin starts a transaction on a store that New returned, as an application
 	// would. It is needed if the store has [store.Transactions]. A case has up to
-	// two open at once, and calls the store meanwhile.
+	// two open at once, and calls the store meanwhile. Leave the isolation level at
+	// the database's default, as most applications do.
 	Begin func(t *testing.T, s store.Store) Tx
 
 	// SingleWriter is set if an open transaction blocks all other writers, as in
 	// SQLite. The suite then does not expect writes to get past one.
 	SingleWriter bool
+
+	// ServerClock is set if the database is a server with a clock of its own. The
+	// Clock cases then check that the store uses that clock, and not time.Now. They
+	// call Another in a [testing/synctest] bubble, where time.Now is hours off. So
+	// Another must open connections of its own, and its cleanup must close them and
+	// end their goroutines.
+	//
+	// Leave it unset for a database inside the process, such as SQLite. The Clock
+	// cases do not see writes in an application's transaction.
+	ServerClock bool
+
+	// NoDeadlocks is set if calls that overlap never make each other fail. Otherwise
+	// a case whose calls overlap repeats one that fails, as the bus would, and logs
+	// the error. The contract allows both, so this only makes the suite stricter.
+	NoDeadlocks bool
 }
 
 // Tx is an open transaction of the application's.
@@ -64,6 +80,9 @@ func Run(t *testing.T, h Harness) {
 	if h.New == nil {
 		t.Fatal("storetest: Harness.New is nil; it must return an empty store")
 	}
+	if h.ServerClock && h.Another == nil {
+		t.Fatal("storetest: Harness.ServerClock is set, and needs Harness.Another")
+	}
 	for _, group := range []struct {
 		name  string
 		rules []rule
@@ -79,6 +98,7 @@ func Run(t *testing.T, h Harness) {
 		{"Leaser", leaserRules},
 		{"Wakeups", wakeupRules},
 		{"Transactions", transactionRules},
+		{"Isolation", isolationRules},
 		{"CompleteInTx", completeRules},
 		{"Keys", keyRules},
 		{"LatestOnly", latestRules},
@@ -93,16 +113,38 @@ func Run(t *testing.T, h Harness) {
 		{"Limits", limitRules},
 		{"Holds", holdRules},
 		{"Probes", probeRules},
-		{"Cancellation", cancellationRules},
+		{"Expiry", expiryRules},
+		{"Broadcasts", broadcastRules},
+		{"Debouncer", debounceRules},
+		{"Batches", batchRules},
+		{"BatchCompleter", completeAllRules},
+		{"History", historyRules},
+		{"Inspector", inspectorRules},
+		{"Cancel", cancelRules},
+		{"RunNow", runNowRules},
+		{"Erase", eraseRules},
+		{"Backfill", backfillRules},
+		{"Clock", clockRules},
+		{"Cancellation", slices.Concat(cancellationRules, featureCuts)},
 		{"Model", slices.Concat(modelRules, sharingWalks)},
 	} {
 		t.Run(group.name, func(t *testing.T) {
 			for _, r := range group.rules {
 				t.Run(r.name, func(t *testing.T) {
 					t.Parallel()
-					runCase(t, h, r)
+					newProbe(t, h, r, h.New(t)).perform(r.check)
 				})
 			}
 		})
 	}
+}
+
+// needing puts the same first step, which may skip the case, before each rule's check.
+func needing(first func(*probe), rules []rule) []rule {
+	return each(rules, func(r rule) rule {
+		return rule{r.name, r.text, func(p *probe) {
+			first(p)
+			r.check(p)
+		}}
+	})
 }

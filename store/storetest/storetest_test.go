@@ -92,7 +92,8 @@ func runGroups(t *testing.T, pattern string, h storetest.Harness) {
 }
 
 // optionalGroups leaves out those that TestOnlyTheRequiredMethods runs in full.
-const optionalGroups = `/[^/]+/(Scheduler|Leaser|Wakeups|Transactions|CompleteInTx|Keys|LatestOnly|Periodic|Admin|DeadLetters|Fleet|Backlog|Retention|Holder|Sharing|Limits|Holds|Probes|Cancellation)/`
+const optionalGroups = `/[^/]+/(Scheduler|Leaser|Wakeups|Transactions|CompleteInTx|Keys|LatestOnly|Periodic|Admin|DeadLetters|Fleet|Backlog|Retention|Holder|Sharing|Limits|Holds|Probes|` +
+	`Isolation|Expiry|Broadcasts|Debouncer|Batches|BatchCompleter|History|Inspector|Cancel|RunNow|Erase|Backfill|Cancellation)/`
 
 // No case may lean on a capability that it does not ask for.
 func TestEachCapabilityAlone(t *testing.T) {
@@ -111,6 +112,21 @@ func TestEachCapabilityAlone(t *testing.T) {
 		"Holds":     func(c store.Capabilities) store.Capabilities { return store.Capabilities{Holds: c.Holds} },
 		"HoldsWithSharing": func(c store.Capabilities) store.Capabilities {
 			return store.Capabilities{Holds: c.Holds, Sharing: c.Sharing}
+		},
+		"Expiry":     func(c store.Capabilities) store.Capabilities { return store.Capabilities{Expiry: c.Expiry} },
+		"Broadcasts": func(c store.Capabilities) store.Capabilities { return store.Capabilities{Broadcasts: c.Broadcasts} },
+		"History":    func(c store.Capabilities) store.Capabilities { return store.Capabilities{History: c.History} },
+		"Debouncer": func(c store.Capabilities) store.Capabilities {
+			return store.Capabilities{Debouncer: c.Debouncer, Keys: c.Keys}
+		},
+		"BatchCompleter": func(c store.Capabilities) store.Capabilities {
+			return store.Capabilities{BatchCompleter: c.BatchCompleter, Transactions: c.Transactions, Scheduler: c.Scheduler}
+		},
+		"Inspector": func(c store.Capabilities) store.Capabilities {
+			return store.Capabilities{Inspector: c.Inspector, Admin: c.Admin}
+		},
+		"Operator": func(c store.Capabilities) store.Capabilities {
+			return store.Capabilities{Operator: c.Operator, Holds: c.Holds}
 		},
 		"FleetWithKeys": func(c store.Capabilities) store.Capabilities { return store.Capabilities{Fleet: c.Fleet, Keys: c.Keys} },
 		"Transactions": func(c store.Capabilities) store.Capabilities {
