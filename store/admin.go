@@ -239,7 +239,8 @@ type UnsubscribeRequest struct {
 
 // UnsubscribeResult is the answer of [Admin.Unsubscribe].
 type UnsubscribeResult struct {
-	// Ended is the number of subscriptions that this call removed.
+	// Ended is the number of subscriptions that this call removed. An ordinary and a
+	// broadcast subscription to one type count as two.
 	Ended int
 	// Discarded is the number of deliveries that this call ended.
 	Discarded int

@@ -34,7 +34,8 @@ type Broadcasts interface {
 type ReadRequest struct {
 	// Cursor is empty for a new reader, which gets no broadcasts and a cursor for the present.
 	Cursor string
-	// Types, Limit and MaxBytes are as in a [Want].
+	// Types, Limit and MaxBytes are as in a [Want]. The cursor moves past broadcasts of
+	// other types, which count for neither limit.
 	Types           []string
 	Limit, MaxBytes int
 }

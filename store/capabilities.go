@@ -50,6 +50,11 @@ type ScheduleWriter interface {
 	// that has the same type and Nonce: a repeat must not undo a cancellation.
 	// Any holder of the id that stays makes it a [Duplicate]. It does not look at
 	// subscriptions.
+	//
+	// When it writes the schedule, new or in the place of another, the answer is
+	// Placement{Status: Stored} with every other field zero. A Duplicate has the
+	// holder's Seq, HolderType, HolderNonce and HolderCancelled, as for an insert,
+	// and needs no Holder. The answer is never [Unrouted].
 	Schedule(ctx context.Context, req ScheduleRequest) (Placement, error)
 
 	// Cancel durably stops a waiting schedule, and reports whether this call

@@ -12,13 +12,13 @@ const ExactUpTo = 100_000
 // Inspector lists more of a store than [Admin] does. Its reads never hold up delivery, and each
 // answers within a second beside a million waiting deliveries and a million dead letters.
 //
-// A store that has it also groups dead letters by [Cause], honours [FindRequest.Before] and
-// [DeadFilter.Cause], and gives the fields that say "with Inspector". It records a cause when the
+// A store that has it has Admin too. It groups dead letters by [Cause], honours [FindRequest.Before]
+// and [DeadFilter.Cause], and gives the fields that say "with Inspector". It records a cause when the
 // delivery dies. [Store.Purge] gives one to dead letters that have none, a batch at a time, and until
 // then such a dead letter's cause is its last error.
 type Inspector interface {
-	// Deliveries lists unfinished deliveries by rising Seq. Those of one message come in an
-	// order that is the store's own, but stable.
+	// Deliveries lists unfinished deliveries, dead letters included, by rising Seq. Those of one
+	// message come in an order that is the store's own, but stable.
 	Deliveries(ctx context.Context, req DeliveriesRequest) ([]OpenDelivery, error)
 
 	// CountDead counts the matching dead letters.

@@ -17,25 +17,33 @@ type Operator interface {
 	// One whose lease is current and has not run out is only marked, and [Holds.Check] reports it
 	// from then on. Its lease can still be renewed, kept and completed. Any other outcome ends it as
 	// Cancelled, without the outcome's error. So does a claim that finds its lease lapsed.
+	//
+	// A delivery whose [TxWriter.Complete] commits is completed, whether it was marked or not.
 	Cancel(ctx context.Context, req ActRequest) (ActResult, error)
 
 	// RunNow makes a message's [Failed] deliveries due now, and leaves its others alone. For a
 	// waiting schedule and an empty Consumer it makes now the due time, unless that is earlier.
+	// The message's DueAt, from which its TTL counts, moves with it.
 	RunNow(ctx context.Context, req ActRequest) (ActResult, error)
 
 	// Erase removes messages of any state, schedules and broadcasts included, with all that is
 	// recorded about them, and frees their ids. It takes a key's newest first, so that ending one does
-	// not let the next start. A hold whose error is among their errors gets [ErasedError].
+	// not let the next start. It also finds a broadcast that Purge has left only in the log.
 	//
-	// A delivery that is leased is marked as by Cancel. It goes on holding its key and its place
-	// under a limit until its lease ends, and then leaves nothing behind, whatever its outcome.
+	// A hold gets [ErasedError] if its error is among their errors, or came in a [HoldChange] with
+	// the lease of one of their deliveries.
+	//
+	// A delivery that is leased is marked as by Cancel. Its message is gone at once, and its id is
+	// free. The delivery goes on holding its key and its place under a limit until its lease ends,
+	// and then leaves nothing behind, whatever its outcome.
 	// [TxWriter.Complete] reports false for it, and a [HoldChange] with its lease has ErasedError.
 	Erase(ctx context.Context, req EraseRequest) (EraseResult, error)
 
 	// Backfill gives one consumer a fresh delivery of retained messages of the types that it is
 	// subscribed to, by rising Seq, a batch at a time. Each has no counts, no errors and no expiry, can
 	// be completed in a transaction again, and keeps its message from being purged. Other consumers
-	// see nothing. Messages that are inserted after the first call are left out.
+	// see nothing. Messages that are inserted after the first call are left out. A broadcast
+	// subscription does not count.
 	//
 	// It skips a message of which the consumer has an unfinished delivery, and under [LatestOnly]
 	// one whose key has a newer retained message of its type. In a line, a delivery goes behind the

@@ -4,19 +4,26 @@
 // capability, handed out by [Store.Capabilities]. Package memstore is the
 // reference to read. Package storetest checks the rules stated here, except
 // those that a test cannot see: durability, the connection that Renew needs,
-// and speed under a large backlog.
+// speed under a large backlog, and what happens only after minutes or days.
 //
 // # Rules for every method
 //
 //   - Any call may overlap any other, from many goroutines and processes.
 //   - The caller retries; a store does not. After an error the call may or may
 //     not have taken effect, unless the error wraps [ErrRejected]. Each method
-//     says what a repeated call does.
+//     says what a repeated call does. A deadlock that the database reports is an
+//     error like any other.
 //   - A call returns promptly once its context ends.
 //   - The store's clock decides leases, delays and retention, which is why they
-//     travel as durations.
+//     travel as durations. If several machines share the database, that is the
+//     database's clock, and never time.Now.
 //   - Ids, keys, tenants, types and consumer names are compared and sorted byte
 //     for byte. They are valid UTF-8 without NUL and at most [MaxNameBytes] long.
+//   - A list of messages, wants, types, leases, outcomes, receipts, refs, changes
+//     or scopes in a request is never empty, so it is safe in an SQL IN. Any other
+//     list or map may be. A list that a store makes itself may be empty too, such
+//     as the types that have a subscription.
+//   - In a result, an empty list or map may be nil.
 //   - Neither side changes a slice after passing it to the other.
 //
 // A store holds no policy. How often to retry, when to give up and whom to
@@ -98,6 +105,10 @@ type Store interface {
 	// their ids. A message is finished when it is a cancelled schedule, or when
 	// none of its deliveries is waiting, leased or dead. A store with [Fleet] also
 	// keeps what [Terms.Retention] asks it to keep. A repeat is harmless.
+	//
+	// Purge also clears what a capability keeps for a fixed time, such as receipts
+	// after [ReceiptLife]. OlderThan does not apply to those, and Removed does not
+	// count them.
 	Purge(ctx context.Context, req PurgeRequest) (PurgeResult, error)
 
 	// Capabilities returns the optional parts that this store has. It does no
@@ -171,7 +182,8 @@ type InsertResult struct {
 	Waiting []string
 }
 
-// Placement says what a store did with one message.
+// Placement says what a store did with one message. For a schedule, see
+// [ScheduleWriter.Schedule].
 type Placement struct {
 	Status Status
 	// Seq is the store's number for the message that holds the id: positive,

@@ -32,6 +32,9 @@ type Transactions interface {
 	// with KeepReceipt may not, until its fate has been reported once or
 	// [ReceiptLife] has passed: an outage can keep the bus from asking for longer
 	// than messages are kept.
+	//
+	// The bus never says that it is done with a receipt. A store that keeps a row for
+	// each has [Store.Purge] remove those older than ReceiptLife, a batch at a time.
 	Fates(ctx context.Context, receipts []Receipt) ([]Fate, error)
 }
 
@@ -40,6 +43,11 @@ type Transactions interface {
 // commits or rolls back the transaction, takes no second connection from the
 // application's pool, and sends no wake-up. A duplicate id or a stale lease
 // leaves the transaction usable. The bus repeats none of these calls.
+//
+// An open transaction holds up only calls that are about the ids which it has
+// used, unless the database has only one writer. That goes for the isolation level
+// that applications get by default. So a writer must not lock a range of ids, as
+// MySQL does for a locking read or an update that finds no row.
 type TxWriter interface {
 	// A store without a [Scheduler] returns errors.ErrUnsupported from these.
 	ScheduleWriter

@@ -127,6 +127,7 @@ var backfillRules = needing(operating, []rule{
 		p.put(msg("m"))
 		p.run("m")
 		p.backfills(store.BackfillRequest{Consumer: cache, Limit: 10}, 0)
+		p.nothingFor(cache)
 		p.backfillsBilling(1)
 		r.gets("m")
 	}},

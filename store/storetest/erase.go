@@ -33,10 +33,10 @@ var eraseRules = needing(operating, []rule{
 		msgs[5].Key, msgs[70].Key, msgs[140].Key, msgs[141].Type = "K", "", "k ", shipped
 		p.put(msgs...)
 		p.complete(p.pull(3)...)
-		p.erasesKey("k", 100, store.EraseResult{Erased: 100, Left: large - 103})
+		p.erasesByKey(100, store.EraseResult{Erased: 100, Left: large - 103})
 		p.stillHeld(ids(msgs[:48])...)
-		p.erasesKey("k", 100, store.EraseResult{Erased: large - 103})
-		p.erasesKey("k", 100, store.EraseResult{})
+		p.erasesByKey(100, store.EraseResult{Erased: large - 103})
+		p.erasesByKey(100, store.EraseResult{})
 		p.take(billing, msgs[5].ID, msgs[70].ID, msgs[140].ID)
 		p.purge(0)
 	}},
@@ -50,8 +50,8 @@ var eraseRules = needing(operating, []rule{
 		p.cancels(s, "cancelled", true)
 		p.put(keyed("inserted", "k"))
 		p.erases("by id")
-		p.erasesKey("k", 1, store.EraseResult{Erased: 1, Left: 2})
-		p.erasesKey("k", 2, store.EraseResult{Erased: 2})
+		p.erasesByKey(1, store.EraseResult{Erased: 1, Left: 2})
+		p.erasesByKey(2, store.EraseResult{Erased: 2})
 		p.promote(0)
 		p.nothingFor(billing)
 		p.put(msgs...)
@@ -111,8 +111,8 @@ var eraseRules = needing(operating, []rule{
 		p.subscribeIn(store.Ordered)
 		p.put(keyed("first", "k"), keyed("second", "k"))
 		d := p.takeOne(billing, "first")
-		p.erasesKey("k", 10, store.EraseResult{Erased: 2})
-		p.erasesKey("k", 10, store.EraseResult{})
+		p.erasesByKey(10, store.EraseResult{Erased: 2})
+		p.erasesByKey(10, store.EraseResult{})
 		p.put(keyed("lapses", "k"), keyed("last", "k"))
 		p.nothingFor(billing)
 		p.settleAs(store.Bury, d)
@@ -205,9 +205,10 @@ func (p *probe) erases(ids ...string) {
 	}
 }
 
-func (p *probe) erasesKey(key string, limit int, expected store.EraseResult) {
+// erasesByKey makes one call for the key "k".
+func (p *probe) erasesByKey(limit int, expected store.EraseResult) {
 	p.t.Helper()
-	same(p, fmt.Sprintf("the answer to erasing key %q", key), call(p, p.caps.Operator.Erase, store.EraseRequest{Key: key, Limit: limit}), expected)
+	same(p, "the answer to erasing a key", call(p, p.caps.Operator.Erase, store.EraseRequest{Key: "k", Limit: limit}), expected)
 }
 
 // nothingIsLeft requires that an operator sees no unfinished delivery of billing's.

@@ -7,7 +7,8 @@
 // The suite runs in real time, in parallel, and gives up on a case after a
 // minute. It expects the store's clock to tick at least every millisecond and to
 // be within a few seconds of the test's. It cannot cut the power, so durability
-// is left for the store's author to show.
+// is left for the store's author to show. Nor can it wait for what a store removes
+// after minutes or days: receipts, broadcasts, holds and history.
 package storetest
 
 import (

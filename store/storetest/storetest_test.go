@@ -161,36 +161,38 @@ func (unscheduled) Cancel(context.Context, string) (bool, error) { return false,
 
 const brokenVariable = "STORETEST_BROKEN_STORE"
 
-// A failing test cannot be undone, so each broken store meets the suite in a
-// process of its own.
 func TestBrokenStoresFail(t *testing.T) {
+	t.Parallel()
+	for _, b := range slices.Concat(brokenStores, brokenFleets, brokenShares, brokenHolds, brokenWhenCut, brokenFeatures, brokenLocks) {
+		t.Run(b.name, func(t *testing.T) { mustFail(t, harness(b.alter), b.failsIn, "") })
+	}
+}
+
+// mustFail requires each of the cases in failsIn to fail, and to say this among other things.
+// A failing test cannot be undone, so the store meets each case in a process of its own.
+func mustFail(t *testing.T, h storetest.Harness, failsIn, says string) {
 	if testing.Short() {
 		t.Skip("-short leaves out the tests that start a process for each case")
 	}
+	if os.Getenv(brokenVariable) == t.Name() {
+		storetest.Run(t, h)
+		return
+	}
 	t.Parallel()
-	for _, b := range slices.Concat(brokenStores, brokenFleets, brokenShares, brokenHolds, brokenWhenCut) {
-		t.Run(b.name, func(t *testing.T) {
-			if os.Getenv(brokenVariable) == b.name {
-				storetest.Run(t, harness(b.alter))
-				return
-			}
-			t.Parallel()
-			self, err := os.Executable()
-			if err != nil {
-				t.Fatal(err)
-			}
-			for _, rule := range strings.Fields(b.failsIn) {
-				name := t.Name() + "/" + rule
-				cmd := exec.CommandContext(t.Context(), self, "-test.run=^"+strings.ReplaceAll(name, "/", "$/^")+"$")
-				cmd.Env = append(os.Environ(), brokenVariable+"="+b.name)
-				out, err := cmd.CombinedOutput()
-				for _, part := range []string{"--- FAIL: " + name + " ", "rule: ", " but: "} {
-					if err == nil || !strings.Contains(string(out), part) {
-						t.Fatalf("%s did not report the breach: %v\n%s", rule, err, out)
-					}
-				}
-				t.Logf("%s", out)
-			}
-		})
+	self, err := os.Executable()
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, rule := range strings.Fields(failsIn) {
+		name := t.Name() + "/" + rule
+		cmd := exec.CommandContext(t.Context(), self, "-test.run=^"+strings.ReplaceAll(name, "/", "$/^")+"$")
+		cmd.Env = append(os.Environ(), brokenVariable+"="+t.Name())
+		out, err := cmd.CombinedOutput()
+		missing := func(part string) bool { return !strings.Contains(string(out), part) }
+		if err == nil || slices.ContainsFunc([]string{"--- FAIL: " + name + " ", "rule: ", " but: ", says}, missing) {
+			t.Errorf("%s did not report the breach: %v\n%s", rule, err, out)
+		} else {
+			t.Logf("%s", out)
+		}
 	}
 }
