@@ -140,17 +140,23 @@ func TestAMigrationLetsWritersPass(t *testing.T) {
 
 func TestAMigrationGivesWayToALongReader(t *testing.T) {
 	t.Parallel()
-	u := newUpgrade(t, 1)
-	release := u.hold(`SELECT FROM msgflux.migrations`)
-	wait := u.startOpening(t.Context(), u.store, 2)
-	u.until("the migration wants the table", func() bool {
-		return u.ask(`SELECT count(*) FROM pg_locks WHERE relation = 'msgflux.migrations'::regclass AND NOT granted
-			AND database = (SELECT oid FROM pg_database WHERE datname = current_database())`) > 0
-	})
-	u.write()
-	release()
-	check(t, wait())
-	u.wantFinished()
+	// Version 2 alters the first of these, and version 3 the second.
+	for _, table := range []string{"msgflux.migrations", "msgflux.deliveries"} {
+		t.Run(table, func(t *testing.T) {
+			t.Parallel()
+			u := newUpgrade(t, 1)
+			release := u.hold(`LOCK ` + table + ` IN ACCESS SHARE MODE`)
+			wait := u.startOpening(t.Context(), u.store, 2)
+			u.until("the migration wants the table", func() bool {
+				return u.ask(`SELECT count(*) FROM pg_locks WHERE relation = '`+table+`'::regclass AND NOT granted
+					AND database = (SELECT oid FROM pg_database WHERE datname = current_database())`) > 0
+			})
+			u.write()
+			release()
+			check(t, wait())
+			u.wantFinished()
+		})
+	}
 }
 
 func TestAnIndexBuildOutlivesTheOpenThatBeganIt(t *testing.T) {

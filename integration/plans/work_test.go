@@ -42,20 +42,20 @@ func (db *database) start() *process {
 // they cost, and requires that every statement ran.
 func (p *process) work() costs {
 	p.t.Helper()
-	p.exec(`UPDATE purge_walk SET seq = 0, rest_until = '-infinity'`)
 	p.rounds++
 	check(p.t, p.open().Close())
 	p.join()
 	p.plainDeliveries()
 	p.failedClaim()
 	p.keyedDeliveries()
-	p.fairDeliveries()
-	p.changingShares()
 	p.schedules()
 	p.transactions()
 	p.operate()
 	p.checksBehindCursors()
-	p.purge()
+	p.purge(30 + 1 + 25 + 11 + 3)
+	p.fairDeliveries()
+	p.changingShares()
+	p.purge(24 + 12)
 
 	measured := p.meter.take()
 	for name := range p.meter.statements {
@@ -263,15 +263,15 @@ func (p *process) checksBehindCursors() {
 	})
 }
 
-func (p *process) purge() {
+func (p *process) purge(published int) {
 	p.t.Helper()
-	const published = 30 + 1 + 25 + 24 + 12 + 11 + 3
+	p.exec(`UPDATE purge_walk SET seq = 0, rest_until = '-infinity'`)
 	removed, calls := 0, 0
 	for res := (store.PurgeResult{More: true}); res.More; calls++ {
 		res = must(p.Purge(p.ctx, store.PurgeRequest{Limit: page, Cursor: res.Cursor}))
 		removed += res.Removed
 	}
-	if removed != published || calls > 4 {
-		p.t.Errorf("a purge removed %d messages in %d calls, want %d in 4 at most", removed, calls, published)
+	if removed != published || calls > 3 {
+		p.t.Errorf("a purge removed %d messages in %d calls, want %d in 3 at most", removed, calls, published)
 	}
 }
