@@ -1,5 +1,5 @@
 // Package admin looks into a msgflux store and repairs it: which consumer is
-// behind, what became of one message, what is dead and why.
+// in trouble, what became of one message, what is dead and why.
 //
 // A [Client] needs the store alone, with no running bus and none of the message
 // types. The msgflux command and package dashboard are built on it.
@@ -30,16 +30,25 @@ var (
 	ErrNotFound = errors.New("admin: not found")
 	// ErrServed marks a subscription that a live process still serves.
 	ErrServed = errors.New("admin: still served")
+	// ErrWrongState marks a message to which an action does not apply, such as
+	// one whose deliveries have ended. The error says where each of them stands.
+	ErrWrongState = errors.New("admin: nothing to do")
 )
 
 const callTimeout = 30 * time.Second
 
 // Client operates one store.
 type Client struct {
-	admin     store.Admin
-	scheduler store.Scheduler // may be nil
-	wakeups   store.Wakeups   // may be nil
-	holds     store.Holds     // may be nil
+	admin store.Admin
+	// Any of these may be nil.
+	scheduler store.Scheduler
+	wakeups   store.Wakeups
+	holds     store.Holds
+	history   store.History
+	inspector store.Inspector
+	operator  store.Operator
+
+	looks looks
 }
 
 // New returns a client for st, which it never closes. It does no I/O. If st
@@ -52,25 +61,40 @@ func New(st store.Store) (*Client, error) {
 	if caps.Admin == nil {
 		return nil, fmt.Errorf("admin: %T lacks the Admin capability: %w", st, errors.ErrUnsupported)
 	}
-	return &Client{admin: caps.Admin, scheduler: caps.Scheduler, wakeups: caps.Wakeups, holds: caps.Holds}, nil
+	return &Client{
+		admin: caps.Admin, scheduler: caps.Scheduler, wakeups: caps.Wakeups, holds: caps.Holds,
+		history: caps.History, inspector: caps.Inspector, operator: caps.Operator,
+	}, nil
+}
+
+func lacks(capability string) error {
+	return fmt.Errorf("admin: the store lacks the %s capability: %w", capability, errors.ErrUnsupported)
 }
 
 // call makes one store call under the time limit, and says in its error what
 // was being done.
-func call[Req, Res any](ctx context.Context, doing string, method func(context.Context, Req) (Res, error), req Req) (Res, error) {
+func call[Req, Res any](ctx context.Context, doing string, method func(context.Context, Req) (Res, error), req Req) (res Res, err error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	res, err := method(ctx, req)
+	// Work that was stopped between two batches must not leave the next one in doubt.
+	if err = ctx.Err(); err == nil {
+		res, err = method(ctx, req)
+	}
 	if err != nil {
 		return res, fmt.Errorf("admin: %s: %w", doing, err)
 	}
 	return res, nil
 }
 
+// read is call, for a method that takes no request.
+func read[Res any](ctx context.Context, doing string, method func(context.Context) (Res, error)) (Res, error) {
+	return call(ctx, doing, func(ctx context.Context, _ struct{}) (Res, error) { return method(ctx) }, struct{}{})
+}
+
 // wake spares the consumers the wait for their next poll. The change is stored
 // and they will find it anyway, so a failure here is not the caller's.
 func (c *Client) wake(ctx context.Context, consumers ...string) {
-	if c.wakeups == nil {
+	if c.wakeups == nil || len(consumers) == 0 {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
@@ -98,4 +122,16 @@ func requireName(what, name string) error {
 		return fmt.Errorf("%w: the %s is empty", ErrInvalid, what)
 	}
 	return checkName(what, name)
+}
+
+// checkSpan checks two bounds in time, of which either may be zero.
+func checkSpan(since, until time.Time) error {
+	switch {
+	case !storable(since) || !storable(until):
+		return fmt.Errorf("%w: times must be within the years 1 to 9999", ErrInvalid)
+	case !until.IsZero() && !since.Before(until):
+		return fmt.Errorf("%w: since (%s) must be before until (%s)", ErrInvalid,
+			since.UTC().Format(time.RFC3339), until.UTC().Format(time.RFC3339))
+	}
+	return nil
 }

@@ -14,11 +14,9 @@ import (
 
 // Consumers describes every durable consumer, by name. A type whose Processes is
 // zero is served by no live process: its work waits, as it does after a consumer
-// was renamed or removed.
+// was renamed or removed. Nothing waits for a broadcast subscription.
 func (c *Client) Consumers(ctx context.Context) ([]store.ConsumerStatus, error) {
-	return call(ctx, "list consumers", func(ctx context.Context, _ struct{}) ([]store.ConsumerStatus, error) {
-		return c.admin.Consumers(ctx)
-	}, struct{}{})
+	return read(ctx, "list consumers", c.admin.Consumers)
 }
 
 // Pause stops every process from taking the consumer's messages, which go on
@@ -62,8 +60,12 @@ func (c *Client) setPaused(ctx context.Context, doing, consumer string, paused b
 	if err != nil || subscribed {
 		return err
 	}
-	if _, err := c.consumer(ctx, consumer); err != nil {
+	status, err := c.Consumer(ctx, consumer)
+	if err != nil {
 		return err
+	}
+	if len(status.Types) > 0 {
+		return fmt.Errorf("%w: consumer %q takes only broadcasts, so there is nothing to %s", ErrInvalid, consumer, doing)
 	}
 	return fmt.Errorf("%w: consumer %q has no subscription left to %s", ErrNotFound, consumer, doing)
 }
@@ -89,7 +91,7 @@ func (c *Client) Unsubscribe(ctx context.Context, req UnsubscribeRequest, progre
 	if err := cmp.Or(requireName("consumer", req.Consumer), checkName("type", req.Type)); err != nil {
 		return 0, err
 	}
-	status, err := c.consumer(ctx, req.Consumer)
+	status, err := c.Consumer(ctx, req.Consumer)
 	if err != nil {
 		return 0, err
 	}
@@ -121,7 +123,12 @@ func (c *Client) Unsubscribe(ctx context.Context, req UnsubscribeRequest, progre
 	return discarded, nil
 }
 
-func (c *Client) consumer(ctx context.Context, name string) (store.ConsumerStatus, error) {
+// Consumer describes one consumer. It costs as much as [Client.Consumers]. An unknown
+// name is [ErrNotFound], and the error lists the known ones.
+func (c *Client) Consumer(ctx context.Context, name string) (store.ConsumerStatus, error) {
+	if err := requireName("consumer", name); err != nil {
+		return store.ConsumerStatus{}, err
+	}
 	all, err := c.Consumers(ctx)
 	if err != nil {
 		return store.ConsumerStatus{}, err
@@ -142,7 +149,7 @@ func (c *Client) checkKnown(ctx context.Context, consumer, msgType string) error
 	var types []string
 	switch {
 	case consumer != "":
-		status, err := c.consumer(ctx, consumer)
+		status, err := c.Consumer(ctx, consumer)
 		if err != nil {
 			return err
 		}

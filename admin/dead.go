@@ -13,7 +13,8 @@ import (
 const changeBatch = 500
 
 // DeadGroup counts the dead letters of one consumer and type that have the same
-// last error.
+// cause: see [store.Cause]. With a store that lacks [store.Inspector], they have the
+// same last error instead, and Cause is empty.
 type DeadGroup struct {
 	// ID is a short name for [DeadFilter.Group]. It is the same in every process
 	// and at any time.
@@ -53,7 +54,7 @@ func (c *Client) DeadLetters(ctx context.Context, f DeadFilter, page Page) (lett
 		return nil, "", err
 	}
 	size := limit + 1
-	if sel.group != nil {
+	if sel.sifts() {
 		size = maxLimit + 1 // its members may lie far apart
 	}
 	for batch, err := range c.scan(ctx, sel, store.DeliveryRef{Seq: after.number, Consumer: after.name}, size) {
@@ -71,9 +72,10 @@ func (c *Client) DeadLetters(ctx context.Context, f DeadFilter, page Page) (lett
 	return letters, "", nil
 }
 
-// CountDead counts matching dead letters. until is just after the latest of
-// their deaths, by the store's clock, or zero if there are none. As the filter's
-// Until, it keeps a later replay or discard to those that were counted.
+// CountDead counts matching dead letters. A number above [store.ExactUpTo] may be an
+// estimate. until is after the latest of their deaths and before any that follows, by
+// the store's clock, or zero if there are none. As the filter's Until, it keeps a later
+// replay or discard to those that were counted.
 func (c *Client) CountDead(ctx context.Context, f DeadFilter) (n int64, until time.Time, err error) {
 	sel, err := c.resolve(ctx, f)
 	if err != nil {
@@ -83,6 +85,34 @@ func (c *Client) CountDead(ctx context.Context, f DeadFilter) (n int64, until ti
 }
 
 func (c *Client) count(ctx context.Context, sel selection) (n int64, until time.Time, err error) {
+	count := c.countByGroups
+	if c.inspector != nil && c.history != nil {
+		count = c.countUntilNow
+	}
+	n, until, err = count(ctx, sel)
+	if limit := sel.filter.Until; !limit.IsZero() && limit.Before(until) {
+		until = limit
+	}
+	return n, until, err
+}
+
+// countUntilNow reads the store's clock, since an estimate may have missed the latest death.
+func (c *Client) countUntilNow(ctx context.Context, sel selection) (n int64, until time.Time, err error) {
+	clock, err := c.readHistory(ctx, sel.filter.Consumer, time.Minute, 1)
+	if err != nil {
+		return 0, time.Time{}, err
+	}
+	count, err := call(ctx, "count dead letters", c.inspector.CountDead, sel.filter)
+	switch {
+	case err != nil:
+		return 0, time.Time{}, err
+	case count.N == 0:
+		return 0, time.Time{}, c.checkKnown(ctx, sel.filter.Consumer, sel.filter.Type)
+	}
+	return count.N, clock.Now.Truncate(time.Microsecond).Add(time.Microsecond), nil
+}
+
+func (c *Client) countByGroups(ctx context.Context, sel selection) (n int64, until time.Time, err error) {
 	add := func(count int64, died time.Time) {
 		n += count
 		if after := died.Add(time.Microsecond); after.After(until) {
@@ -93,7 +123,7 @@ func (c *Client) count(ctx context.Context, sel selection) (n int64, until time.
 	if err != nil {
 		return 0, time.Time{}, err
 	}
-	if len(groups) < maxLimit {
+	if len(groups) < maxLimit && !slices.ContainsFunc(groups, func(g store.DeadGroup) bool { return g.Estimated }) {
 		for _, g := range groups {
 			add(g.Count, g.Last)
 		}
@@ -106,9 +136,6 @@ func (c *Client) count(ctx context.Context, sel selection) (n int64, until time.
 				add(1, letter.Failure.At)
 			}
 		}
-	}
-	if limit := sel.filter.Until; !limit.IsZero() && limit.Before(until) {
-		until = limit
 	}
 	return n, until, nil
 }

@@ -25,6 +25,8 @@ type DeadFilter struct {
 	// Group is a [DeadGroup.ID]. It must be among the 1,000 largest groups that
 	// match the other fields.
 	Group string
+	// Cause is a [DeadGroup]'s Cause, matched whole. It needs [store.Inspector].
+	Cause string
 	// Since (inclusive) and Until (exclusive) bound the time of death.
 	Since, Until time.Time
 
@@ -34,39 +36,38 @@ type DeadFilter struct {
 }
 
 func (f DeadFilter) empty() bool {
-	return f.ID+f.Consumer+f.Type+f.ErrorContains+f.Group == "" && f.Since.IsZero() && f.Until.IsZero()
+	return f.ID+f.Consumer+f.Type+f.ErrorContains+f.Group+f.Cause == "" && f.Since.IsZero() && f.Until.IsZero()
 }
 
 func (f DeadFilter) check() error {
-	switch {
-	case !storable(f.Since) || !storable(f.Until):
-		return fmt.Errorf("%w: times must be within the years 1 to 9999", ErrInvalid)
-	case !f.Until.IsZero() && !f.Since.Before(f.Until):
-		return fmt.Errorf("%w: since (%s) must be before until (%s)", ErrInvalid,
-			f.Since.UTC().Format(time.RFC3339), f.Until.UTC().Format(time.RFC3339))
-	}
-	return cmp.Or(checkName("id", f.ID), checkName("consumer", f.Consumer), checkName("type", f.Type),
-		checkName("group", f.Group), checkText("error text", f.ErrorContains, store.MaxErrorBytes))
+	return cmp.Or(checkSpan(f.Since, f.Until), checkName("id", f.ID), checkName("consumer", f.Consumer), checkName("type", f.Type),
+		checkName("group", f.Group), checkText("error text", f.ErrorContains, store.MaxErrorBytes), checkText("cause", f.Cause, store.MaxErrorBytes))
 }
 
 func groupID(g store.DeadGroup) string {
-	sum := sha256.Sum256([]byte(g.Consumer + "\x00" + g.Type + "\x00" + g.Error))
+	sum := sha256.Sum256([]byte(g.Consumer + "\x00" + g.Type + "\x00" + cmp.Or(g.Cause, g.Error)))
 	return hex.EncodeToString(sum[:6])
 }
 
-// selection is a DeadFilter in the store's terms. A store matches only part of
-// an error, so a group's members are picked out of its answers here.
+// selection is a DeadFilter in the store's terms. A store without causes matches
+// only part of an error, so a group's members are picked out of its answers here.
 type selection struct {
 	filter store.DeadFilter
 	group  *store.DeadGroup // nil unless the filter names one
 }
 
+// sifts reports whether the store's answers hold dead letters that are not selected.
+func (s selection) sifts() bool { return s.group != nil && s.filter.Cause == "" }
+
 func (c *Client) resolve(ctx context.Context, f DeadFilter) (selection, error) {
 	if err := f.check(); err != nil {
 		return selection{}, err
 	}
+	if f.Cause != "" && c.inspector == nil {
+		return selection{}, c.needInspector()
+	}
 	sel := selection{filter: store.DeadFilter{
-		ID: f.ID, Consumer: f.Consumer, Type: f.Type, ErrorContains: f.ErrorContains, Since: f.Since, Until: f.Until,
+		ID: f.ID, Consumer: f.Consumer, Type: f.Type, ErrorContains: f.ErrorContains, Cause: f.Cause, Since: f.Since, Until: f.Until,
 	}}
 	if f.Group == "" {
 		return sel, nil
@@ -77,7 +78,10 @@ func (c *Client) resolve(ctx context.Context, f DeadFilter) (selection, error) {
 	}
 	for _, g := range groups {
 		if strings.EqualFold(groupID(g), strings.TrimSpace(f.Group)) {
-			sel.filter.Consumer, sel.filter.Type, sel.filter.ErrorContains = g.Consumer, g.Type, g.Error
+			sel.filter.Consumer, sel.filter.Type, sel.filter.Cause = g.Consumer, g.Type, g.Cause
+			if g.Cause == "" {
+				sel.filter.ErrorContains = g.Error
+			}
 			sel.group = &g
 			return sel, nil
 		}
@@ -101,19 +105,19 @@ func (c *Client) groups(ctx context.Context, sel selection, limit int) ([]store.
 func (c *Client) scan(ctx context.Context, sel selection, after store.DeliveryRef, size int) iter.Seq2[[]store.DeadLetter, error] {
 	return func(yield func([]store.DeadLetter, error) bool) {
 		for {
-			read, err := call(ctx, "list dead letters", c.admin.DeadLetters, store.DeadLettersRequest{Filter: sel.filter, After: after, Limit: size})
+			found, err := call(ctx, "list dead letters", c.admin.DeadLetters, store.DeadLettersRequest{Filter: sel.filter, After: after, Limit: size})
 			if err != nil {
 				yield(nil, err)
 				return
 			}
 			var batch []store.DeadLetter
-			for _, letter := range read {
-				if sel.group == nil || letter.Failure.Error == sel.group.Error {
+			for _, letter := range found {
+				if !sel.sifts() || letter.Failure.Error == sel.group.Error {
 					batch = append(batch, letter)
 				}
 				after = letter.Ref
 			}
-			if len(batch) > 0 && !yield(batch, nil) || len(read) < size {
+			if len(batch) > 0 && !yield(batch, nil) || len(found) < size {
 				return
 			}
 		}

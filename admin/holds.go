@@ -3,15 +3,11 @@ package admin
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/msgflux-go/msgflux/store"
 )
-
-var errNoHolds = fmt.Errorf("admin: the store lacks the Holds capability: %w", errors.ErrUnsupported)
 
 // HeldTenants lists the holds on a consumer's tenants, sorted by the bytes of
 // their names: those whose name starts with prefix, or all if it is empty. next is
@@ -26,7 +22,7 @@ func (c *Client) HeldTenants(ctx context.Context, consumer, prefix string, page 
 		return nil, "", err
 	}
 	if c.holds == nil {
-		return nil, "", errNoHolds
+		return nil, "", lacks("Holds")
 	}
 	req := store.HeldTenantsRequest{Consumer: consumer, From: max(from.name, prefix), Limit: limit + 1}
 	if holds, err = call(ctx, "list held tenants", c.holds.Tenants, req); err != nil {

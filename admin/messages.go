@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -20,6 +21,8 @@ import (
 const (
 	defaultMessages = 20
 	maxMessages     = 100
+	// maxSkipped bounds the messages that a cursor has the store read again.
+	maxSkipped = 1000
 )
 
 // Message is a stored message and what each consumer has made of it. Its
@@ -29,11 +32,20 @@ type Message struct {
 	// Tenant is empty for a message without one.
 	Tenant      string
 	PublishedAt time.Time
+	// DueAt is when a scheduled or periodic message, or one with a TTL, was or will be
+	// first due. It is zero for any other. The message expires TTL later, unless that is zero.
+	DueAt time.Time
+	TTL   time.Duration
 
 	// Payload is the message's JSON. If that cannot be read, PayloadErr says why
 	// and Payload holds the bytes as they are stored.
 	Payload    []byte
 	PayloadErr error
+	// Codec names the codec that wrote the payload, and is empty for JSON. Only the
+	// application can read such a payload, so PayloadErr is set too.
+	Codec string
+	// Size is the payload's length in bytes, before compression.
+	Size int
 	// Headers is nil if there are none, or if HeadersErr says that they cannot
 	// be read.
 	Headers    map[string]string
@@ -45,6 +57,10 @@ type Message struct {
 	Cancelled bool
 	// Deliveries has one entry for each durable consumer, finished or not.
 	Deliveries []store.DeliveryStatus
+
+	// Cursor, as that of the same query, continues the search after this message. It is
+	// empty past the 1,000th message of a store that lacks [store.Inspector].
+	Cursor string
 }
 
 // Query selects messages by id, by key or by either. To look up text that may be
@@ -54,6 +70,8 @@ type Query struct {
 	Key string
 	// Limit is the most messages to return: 20 if zero, and at most 100.
 	Limit int
+	// Cursor is empty for the first page, and then the last [Message.Cursor] of the page before.
+	Cursor string
 }
 
 // Find returns the message with the query's id, then those with its key, newest
@@ -68,20 +86,24 @@ func (c *Client) Find(ctx context.Context, q Query) (msgs []Message, more bool, 
 	if q.ID == "" && q.Key == "" {
 		return nil, false, fmt.Errorf("%w: give an id or a key", ErrInvalid)
 	}
-	found, err := c.find(ctx, q.ID, q.Key, limit+1)
-	if id, key := strings.TrimSpace(q.ID), strings.TrimSpace(q.Key); err == nil && len(found) == 0 && (id != q.ID || key != q.Key) {
-		found, err = c.find(ctx, id, key, limit+1)
+	q.Limit = limit + 1
+	msgs, err = c.search(ctx, q)
+	trimmed := q
+	trimmed.ID, trimmed.Key = strings.TrimSpace(q.ID), strings.TrimSpace(q.Key)
+	if err == nil && len(msgs) == 0 && trimmed != q {
+		msgs, err = c.search(ctx, trimmed)
 	}
 	if err != nil {
 		return nil, false, err
 	}
-	if len(found) == 0 {
-		return nil, false, fmt.Errorf("%w: no message has %s; finished ones are kept only until they are purged", ErrNotFound, q.describe())
+	if len(msgs) == 0 {
+		return nil, false, q.notFound()
 	}
-	for _, status := range found[:min(len(found), limit)] {
-		msgs = append(msgs, decode(status))
-	}
-	return msgs, len(found) > limit, nil
+	return msgs[:min(len(msgs), limit)], len(msgs) > limit, nil
+}
+
+func (q Query) notFound() error {
+	return fmt.Errorf("%w: no message has %s; finished ones are kept only until they are purged", ErrNotFound, q.describe())
 }
 
 func (q Query) describe() string {
@@ -96,33 +118,78 @@ func (q Query) describe() string {
 	return fmt.Sprintf("the id %q or the key %q", q.ID, q.Key)
 }
 
-func (c *Client) find(ctx context.Context, id, key string, limit int) ([]store.MessageStatus, error) {
-	var found []store.MessageStatus
-	for _, req := range []store.FindRequest{{ID: id, Limit: 1}, {Key: key, Limit: limit}} {
-		if req.ID == "" && req.Key == "" {
-			continue
-		}
-		statuses, err := call(ctx, "find messages", c.admin.Find, req)
+// A position among a key's messages is a Seq, where the store can start from one. It is
+// otherwise a number of messages to skip, as it is among schedules, which have no Seq.
+const (
+	bySeq  = "seq"
+	bySkip = "skip"
+)
+
+func (c *Client) search(ctx context.Context, q Query) (msgs []Message, err error) {
+	at, _, err := Page{Cursor: q.Cursor}.open(keyList)
+	if err != nil {
+		return nil, err
+	}
+	req, skip := store.FindRequest{Key: q.Key}, 0
+	switch {
+	case at.name == bySeq && at.number > 0 && c.inspector != nil:
+		req.Before = at.number
+	case at.name == bySkip && at.number >= 0 && at.number <= maxSkipped:
+		skip = int(at.number)
+	case q.Cursor != "":
+		return nil, errCursor
+	case q.ID != "":
+		found, err := c.find(ctx, store.FindRequest{ID: q.ID, Limit: 1})
 		if err != nil {
 			return nil, err
 		}
-		for _, status := range statuses {
-			if len(found) == 0 || status.Message.ID != found[0].Message.ID {
-				found = append(found, status)
-			}
+		for _, status := range found {
+			msgs = append(msgs, decode(status, position{0, bySkip}.cursor(keyList)))
 		}
 	}
-	return found, nil
+	if q.Key == "" {
+		return msgs, nil
+	}
+	req.Limit = skip + q.Limit + 1 // one of them may be the message with the id
+	found, err := c.find(ctx, req)
+	for i := skip; i < len(found) && len(msgs) < q.Limit; i++ {
+		if found[i].Message.ID != q.ID {
+			msgs = append(msgs, decode(found[i], c.cursorAfter(found[i], i+1)))
+		}
+	}
+	return msgs, err
 }
 
-func decode(status store.MessageStatus) Message {
+func (c *Client) cursorAfter(status store.MessageStatus, place int) string {
+	switch {
+	case c.inspector != nil && status.Seq > 0:
+		return position{status.Seq, bySeq}.cursor(keyList)
+	case place <= maxSkipped:
+		return position{int64(place), bySkip}.cursor(keyList)
+	case c.inspector != nil: // the remaining schedules are passed over
+		return position{math.MaxInt64, bySeq}.cursor(keyList)
+	}
+	return ""
+}
+
+func (c *Client) find(ctx context.Context, req store.FindRequest) ([]store.MessageStatus, error) {
+	return call(ctx, "find messages", c.admin.Find, req)
+}
+
+func decode(status store.MessageStatus, cursor string) Message {
 	stored := status.Message
 	msg := Message{
 		ID: stored.ID, Type: stored.Type, Key: stored.Key, Tenant: stored.Tenant, PublishedAt: stored.PublishedAt,
+		DueAt: stored.DueAt, TTL: stored.TTL, Cursor: cursor,
+		Codec: codec.NameOf(stored.Payload, stored.Encoding), Size: codec.Size(stored.Payload, stored.Encoding),
 		ScheduledFor: status.ScheduledFor, Cancelled: status.Cancelled, Deliveries: slices.Clone(status.Deliveries),
 	}
 	msg.Headers, msg.HeadersErr = codec.UnpackHeaders(stored.Headers)
 
+	if msg.Codec != "" {
+		msg.Payload, msg.PayloadErr = bytes.Clone(stored.Payload), fmt.Errorf("payload was written by the codec %q", msg.Codec)
+		return msg
+	}
 	payload, err := codec.Unpack(stored.Payload, stored.Encoding)
 	if err == nil && (!json.Valid(payload) || !utf8.Valid(payload)) {
 		err = errors.New("payload is not valid JSON")

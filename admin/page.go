@@ -43,6 +43,9 @@ const (
 	deadList     = "d"
 	scheduleList = "s"
 	heldList     = "h"
+	openList     = "o"
+	keyList      = "k"
+	backfillList = "b"
 )
 
 func (p position) cursor(list string) string {

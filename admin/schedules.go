@@ -3,7 +3,6 @@ package admin
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
@@ -38,6 +37,15 @@ func (c *Client) Schedules(ctx context.Context, msgType string, page Page) (sche
 	return schedules, "", nil
 }
 
+// CountSchedules counts the waiting scheduled messages of one type, or all if
+// msgType is empty. It needs [store.Inspector].
+func (c *Client) CountSchedules(ctx context.Context, msgType string) (store.Count, error) {
+	if err := cmp.Or(checkName("type", msgType), c.needInspector()); err != nil {
+		return store.Count{}, err
+	}
+	return call(ctx, "count schedules", c.inspector.CountSchedules, msgType)
+}
+
 // CancelScheduled stops a waiting scheduled message, which is then never
 // delivered. If this call did not stop it, the error wraps [ErrNotFound] and says
 // whether it is unknown, cancelled already or past its time. With a store that
@@ -47,13 +55,13 @@ func (c *Client) CancelScheduled(ctx context.Context, id string) error {
 		return err
 	}
 	if c.scheduler == nil {
-		return fmt.Errorf("admin: the store lacks the Scheduler capability: %w", errors.ErrUnsupported)
+		return lacks("Scheduler")
 	}
 	stopped, err := call(ctx, "cancel schedule", c.scheduler.Cancel, id)
 	if err != nil || stopped {
 		return err
 	}
-	found, err := c.find(ctx, id, "", 1)
+	found, err := c.find(ctx, store.FindRequest{ID: id, Limit: 1})
 	switch {
 	case err != nil:
 		return err

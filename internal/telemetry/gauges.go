@@ -81,16 +81,36 @@ func (t *Telemetry) Observe(bus *Gauges) (stop func() error, err error) {
 // name is never an attribute, since there may be a million.
 const limitScope = attribute.Key("msgflux.limit.scope")
 
-// series names one value of a gauge. Only a limit has a scope.
+// deliveryState says what a consumer's unfinished messages are doing.
+const deliveryState = attribute.Key("msgflux.delivery.state")
+
+// byState counts the deliveries that are neither finished nor dead. All that wait for a
+// paused or held consumer count as that, since more processes would not run them sooner.
+func byState(c store.ConsumerStatus) map[string]int64 {
+	counts := map[string]int64{"running": c.Processing, "pending": 0, "blocked": 0, "retrying": 0, "paused": 0, "held": 0}
+	switch waiting := c.Pending + c.Blocked + c.Failed; {
+	case c.Paused:
+		counts["paused"] = waiting
+	case c.Hold != nil:
+		counts["held"] = waiting
+	default:
+		counts["pending"], counts["blocked"], counts["retrying"] = c.Pending, c.Blocked, c.Failed
+	}
+	return counts
+}
+
+// series names one value of a gauge.
 type series[Gauge any] struct {
-	gauge           *Gauge
-	consumer, scope string
+	gauge    *Gauge
+	consumer string
+	// part is a limit's scope or a delivery's state, and otherwise zero.
+	part attribute.KeyValue
 }
 
 func (s series[Gauge]) attributes() metric.ObserveOption {
 	attrs := []attribute.KeyValue{system, semconv.MessagingConsumerGroupNameKey.String(s.consumer)}
-	if s.scope != "" {
-		attrs = append(attrs, limitScope.String(s.scope))
+	if s.part.Valid() {
+		attrs = append(attrs, s.part)
 	}
 	return metric.WithAttributes(attrs...)
 }
@@ -99,18 +119,21 @@ func (s series[Gauge]) attributes() metric.ObserveOption {
 type readings[Gauge any, N int64 | float64] map[series[Gauge]]N
 
 func (r readings[Gauge, N]) add(gauge *Gauge, consumer string, n N) {
-	r[series[Gauge]{gauge, consumer, ""}] += n
+	r[series[Gauge]{gauge: gauge, consumer: consumer}] += n
 }
 
 func (r readings[Gauge, N]) raise(gauge *Gauge, consumer, scope string, n N) {
-	s := series[Gauge]{gauge, consumer, scope}
+	s := series[Gauge]{gauge: gauge, consumer: consumer}
+	if scope != "" {
+		s.part = limitScope.String(scope)
+	}
 	r[s] = max(r[s], n)
 }
 
 // instruments are the gauges of one meter.
 type instruments struct {
-	inFlight, abandoned, depth, backlog, dead, held, heldTenants, concurrency metric.Int64ObservableGauge
-	age, rate                                                                 metric.Float64ObservableGauge
+	inFlight, abandoned, depth, backlog, deliveries, dead, held, heldTenants, concurrency metric.Int64ObservableGauge
+	age, unfinishedAge, rate                                                              metric.Float64ObservableGauge
 }
 
 func (g *group) register(meter metric.Meter) (metric.Registration, error) {
@@ -128,16 +151,18 @@ func (g *group) register(meter metric.Meter) (metric.Registration, error) {
 		return gauge
 	}
 	in := &instruments{
-		inFlight:    whole("in_flight", "{call}", "Handler calls running in this process."),
-		abandoned:   whole("abandoned_handlers", "{call}", "Handler calls that ignored their context and have not returned."),
-		depth:       whole("channel_depth", "{message}", "Messages in an at-most-once consumer's channel."),
-		backlog:     whole("backlog", "{message}", "Stored messages that are pending, blocked or waiting for redelivery."),
-		dead:        whole("dead_letters", "{message}", "Dead letters in the store."),
-		held:        whole("held", "{hold}", "1 while the whole consumer is held, and otherwise 0."),
-		heldTenants: whole("held_tenants", "{tenant}", "Tenants that are held."),
-		concurrency: whole("concurrency_limit", "{call}", "The most handler calls that may run at once, over all processes."),
-		age:         fractional("oldest_due_age", "s", "How long the oldest due message has waited."),
-		rate:        fractional("rate_limit", "{call}/s", "The most handler calls that may start in a second, over all processes."),
+		inFlight:      whole("in_flight", "{call}", "Handler calls running in this process."),
+		abandoned:     whole("abandoned_handlers", "{call}", "Handler calls that ignored their context and have not returned."),
+		depth:         whole("channel_depth", "{message}", "Messages in an at-most-once consumer's channel."),
+		backlog:       whole("backlog", "{message}", "Stored messages that are pending, blocked or waiting for redelivery."),
+		deliveries:    whole("deliveries", "{message}", "Stored messages that are neither finished nor dead, by state."),
+		dead:          whole("dead_letters", "{message}", "Dead letters in the store."),
+		held:          whole("held", "{hold}", "1 while the whole consumer is held, and otherwise 0."),
+		heldTenants:   whole("held_tenants", "{tenant}", "Tenants that are held."),
+		concurrency:   whole("concurrency_limit", "{call}", "The most handler calls that may run at once, over all processes."),
+		age:           fractional("oldest_due_age", "s", "How long the oldest due message has waited."),
+		unfinishedAge: fractional("oldest_unfinished_age", "s", "The age of the oldest stored message that is neither finished nor dead."),
+		rate:          fractional("rate_limit", "{call}/s", "The most handler calls that may start in a second, over all processes."),
 	}
 	if err := errors.Join(errs...); err != nil {
 		return nil, err
@@ -171,7 +196,14 @@ func (in *instruments) observe(ctx context.Context, o metric.Observer, buses []*
 			continue
 		}
 		asked = append(asked, bus.Store)
+		knowsOldest := bus.Store.Capabilities().Inspector != nil
 		for _, c := range bus.Stored(ctx) {
+			for state, n := range byState(c) {
+				ints[series[metric.Int64ObservableGauge]{&in.deliveries, c.Name, deliveryState.String(state)}] += n
+			}
+			if knowsOldest {
+				floats.raise(&in.unfinishedAge, c.Name, "", c.Oldest.Seconds())
+			}
 			var held int64
 			if c.Hold != nil {
 				held = 1

@@ -3,8 +3,10 @@ package telemetry
 import (
 	"context"
 	"maps"
+	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	sdk "go.opentelemetry.io/otel/sdk/metric"
 	"go.opentelemetry.io/otel/sdk/metric/metricdata"
@@ -27,40 +29,88 @@ func notePoints[N int64 | float64](into map[string]float64, m metricdata.Metrics
 	}
 }
 
-func TestGaugesOfHoldsAndLimits(t *testing.T) {
+// watched is a meter whose buses all report the same consumers.
+type watched struct {
+	t      *testing.T
+	tel    *Telemetry
+	reader *sdk.ManualReader
+	names  *regexp.Regexp // of the gauges that are checked
+}
+
+func watch(t *testing.T, names string) watched {
 	reader := sdk.NewManualReader()
 	tel, err := New(nil, sdk.NewMeterProvider(sdk.WithReader(reader)), nil)
 	if err != nil {
 		t.Fatal(err)
 	}
-	addBus := func(stored *[]store.ConsumerStatus) {
-		stop, err := tel.Observe(&Gauges{
-			Local: func() []Load { return nil },
-			Store: memstore.New(), Stored: func(context.Context) []store.ConsumerStatus { return *stored },
-		})
-		if err != nil {
-			t.Fatal(err)
-		}
-		t.Cleanup(func() { _ = stop() })
-	}
-	check := func(when string, want map[string]float64) {
-		t.Helper()
-		var data metricdata.ResourceMetrics
-		if err := reader.Collect(t.Context(), &data); err != nil {
-			t.Fatal(err)
-		}
-		got := map[string]float64{}
-		for _, m := range data.ScopeMetrics[0].Metrics {
-			if strings.Contains(m.Name, "held") || strings.Contains(m.Name, "limit") {
-				notePoints[int64](got, m)
-				notePoints[float64](got, m)
-			}
-		}
-		if !maps.Equal(got, want) {
-			t.Errorf("%s:\n got %v\nwant %v", when, got, want)
-		}
-	}
+	return watched{t, tel, reader, regexp.MustCompile(names)}
+}
 
+func (w watched) addBus(st store.Store, stored *[]store.ConsumerStatus) {
+	stop, err := w.tel.Observe(&Gauges{
+		Local: func() []Load { return nil },
+		Store: st, Stored: func(context.Context) []store.ConsumerStatus { return *stored },
+	})
+	if err != nil {
+		w.t.Fatal(err)
+	}
+	w.t.Cleanup(func() { _ = stop() })
+}
+
+func (w watched) check(when string, want map[string]float64) {
+	w.t.Helper()
+	var data metricdata.ResourceMetrics
+	if err := w.reader.Collect(w.t.Context(), &data); err != nil {
+		w.t.Fatal(err)
+	}
+	got := map[string]float64{}
+	for _, m := range data.ScopeMetrics[0].Metrics {
+		if w.names.MatchString(m.Name) {
+			notePoints[int64](got, m)
+			notePoints[float64](got, m)
+		}
+	}
+	if !maps.Equal(got, want) {
+		w.t.Errorf("%s:\n got %v\nwant %v", when, got, want)
+	}
+}
+
+func TestParkedWorkIsToldApart(t *testing.T) {
+	w := watch(t, "deliveries")
+	stored := []store.ConsumerStatus{{Name: "c", Pending: 1, Blocked: 2, Failed: 4, Processing: 8, Dead: 16}}
+	w.addBus(memstore.New(), &stored)
+	want := func(pending, blocked, retrying, held, paused float64) map[string]float64 {
+		return map[string]float64{
+			"deliveries c pending": pending, "deliveries c blocked": blocked, "deliveries c retrying": retrying,
+			"deliveries c running": 8, "deliveries c held": held, "deliveries c paused": paused,
+		}
+	}
+	w.check("at work", want(1, 2, 4, 0, 0))
+	stored[0].Hold = new(store.Hold)
+	w.check("held", want(0, 0, 0, 7, 0))
+	stored[0].Paused = true
+	w.check("paused too", want(0, 0, 0, 0, 7))
+}
+
+// able is a store with just these capabilities.
+type able struct {
+	store.Store
+	caps store.Capabilities
+}
+
+func (a able) Capabilities() store.Capabilities { return a.caps }
+
+func TestTheOldestUnfinishedAgeIsAbsentWhereItIsUnknown(t *testing.T) {
+	w := watch(t, "oldest")
+	stored := []store.ConsumerStatus{{Name: "c", Oldest: time.Hour}}
+	w.addBus(able{}, &stored)
+	w.check("without Inspector", map[string]float64{"oldest_due_age c": 0})
+	w.addBus(able{caps: store.Capabilities{Inspector: struct{ store.Inspector }{}}}, &stored)
+	w.check("with it", map[string]float64{"oldest_due_age c": 0, "oldest_unfinished_age c": 3600})
+}
+
+func TestGaugesOfHoldsAndLimits(t *testing.T) {
+	w := watch(t, "held|limit")
 	stored := []store.ConsumerStatus{{Name: "plain"}, {Name: "mail", Share: store.Share{Consumer: store.Limit{PerSecond: 9, Burst: 1}}}, {
 		Name: "hooks", Hold: &store.Hold{Error: "down"}, HeldTenants: 7,
 		Share: store.Share{Fair: true, Consumer: store.Limit{Concurrency: 40}, Tenant: store.Limit{Concurrency: 4, PerSecond: 0.5, Burst: 1}},
@@ -71,13 +121,13 @@ func TestGaugesOfHoldsAndLimits(t *testing.T) {
 		"held hooks": 1, "held_tenants hooks": 7,
 		"concurrency_limit hooks consumer": 40, "concurrency_limit hooks tenant": 4, "rate_limit hooks tenant": 0.5,
 	}
-	addBus(&stored)
-	check("with one store", want)
+	w.addBus(memstore.New(), &stored)
+	w.check("with one store", want)
 
-	addBus(&stored)
+	w.addBus(memstore.New(), &stored)
 	want["held_tenants hooks"] = 14
-	check("with two stores, of which only counts add up", want)
+	w.check("with two stores, of which only counts add up", want)
 
 	stored = []store.ConsumerStatus{{Name: "hooks"}}
-	check("once the holds and limits are gone", map[string]float64{"held hooks": 0, "held_tenants hooks": 0})
+	w.check("once the holds and limits are gone", map[string]float64{"held hooks": 0, "held_tenants hooks": 0})
 }
