@@ -220,6 +220,8 @@ func (c *Client) Erase(ctx context.Context, r EraseRequest, progress func(done, 
 		}
 		if res.Left == 0 {
 			return done, nil
+		} else if res.Erased == 0 {
+			return done, StoreError{"erase", fmt.Errorf("the store removed none of the %d that are left", res.Left)}
 		}
 	}
 }

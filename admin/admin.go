@@ -21,7 +21,8 @@ import (
 	"github.com/msgflux-go/msgflux/store"
 )
 
-// The errors of a [Client] wrap one of these, unless the store failed.
+// The errors of a [Client] wrap one of these or a [StoreError]. If the store lacks a
+// capability that a method needs, its error wraps [errors.ErrUnsupported].
 var (
 	// ErrInvalid marks an argument that no store could accept.
 	ErrInvalid = errors.New("admin: invalid request")
@@ -34,6 +35,17 @@ var (
 	// one whose deliveries have ended. The error says where each of them stands.
 	ErrWrongState = errors.New("admin: nothing to do")
 )
+
+// StoreError is the error of a store call that failed or was given up.
+type StoreError struct {
+	// Doing is what the call was for, as in "list consumers".
+	Doing string
+	Err   error
+}
+
+func (e StoreError) Error() string { return "admin: " + e.Doing + ": " + e.Err.Error() }
+
+func (e StoreError) Unwrap() error { return e.Err }
 
 const callTimeout = 30 * time.Second
 
@@ -81,7 +93,7 @@ func call[Req, Res any](ctx context.Context, doing string, method func(context.C
 		res, err = method(ctx, req)
 	}
 	if err != nil {
-		return res, fmt.Errorf("admin: %s: %w", doing, err)
+		return res, StoreError{doing, err}
 	}
 	return res, nil
 }

@@ -2,21 +2,21 @@ package dashboard
 
 import (
 	"context"
-	"fmt"
+	"errors"
 	"net/http"
-	"net/url"
-	"strconv"
+	"slices"
 	"time"
 
 	"github.com/msgflux-go/msgflux/admin"
 	"github.com/msgflux-go/msgflux/internal/human"
+	"github.com/msgflux-go/msgflux/store"
 )
 
 // act serves an action's address. A POST carries the action out; anything else,
 // and a POST that would destroy data unconfirmed, only asks.
 func (v *visit) act() error {
 	if !v.actions {
-		return refuse(http.StatusForbidden, "This dashboard is read-only: it was started without actions.")
+		return refuse(http.StatusForbidden, "This dashboard is read-only. To allow changes, start \"msgflux dashboard\" with --actions, or pass dashboard.WithActions() in your program.")
 	}
 	if err := v.origins.Check(v.r); err != nil {
 		return v.foreignOrigin()
@@ -25,15 +25,25 @@ func (v *visit) act() error {
 	confirmed := posted && v.query.Get("confirmed") == "yes"
 
 	switch action := v.query.Get("do"); action {
-	case "pause", "resume", "resume-tenant":
+	case "pause", "resume", "resume-tenant", "run-now":
 		if !posted {
 			v.w.Header().Set("Allow", http.MethodPost)
-			return refuse(http.StatusMethodNotAllowed, "Use the button on the consumers page, or in the list of held tenants.")
+			return refuse(http.StatusMethodNotAllowed, "This action needs its button, and cannot be opened as a page.")
 		}
-		if action == "resume-tenant" {
+		switch action {
+		case "resume-tenant":
 			return v.resumeTenant()
+		case "run-now":
+			return v.runNow()
 		}
 		return v.setPaused(action)
+	case "erase":
+		if confirmed {
+			return v.erase()
+		}
+		return v.confirmErase()
+	case "backfill":
+		return v.backfill(confirmed)
 	case "replay", "discard":
 		f, params, err := v.deadFilter()
 		if err != nil {
@@ -64,155 +74,140 @@ func (v *visit) foreignOrigin() error {
 		"Otherwise the request came from another site.", human.Clip(v.r.Header.Get("Origin"), 200), human.Clip(v.r.Host, 200))
 }
 
-// redirect leaves the address relative, which http.Redirect would resolve against
-// a path that may have lost its prefix.
-func (v *visit) redirect(to string) error {
-	v.w.Header().Set("Location", to)
-	v.w.WriteHeader(http.StatusSeeOther)
-	return nil
-}
-
-// notice words the outcome that a redirect reports. It takes no text from the
-// address, which anyone can make up.
-func (v *visit) notice() string {
-	n, _ := strconv.ParseUint(v.query.Get("n"), 10, 63)
-	letters := human.Count(int64(n), "dead letter")
-	return map[string]string{
-		"replay":  "Replayed " + letters + ".",
-		"discard": "Discarded " + letters + ".",
-		"pause":   "Paused in every process. Running handlers finish, and its messages go on being stored.",
-		"resume":  "Resumed.",
-		"cancel":  "The scheduled message is cancelled.",
-
-		"resume-tenant": "The tenant is no longer held.",
-	}[v.query.Get("done")]
-}
-
 func (v *visit) setPaused(action string) error {
-	set := v.client.Resume
+	set, consumer := v.client.Resume, v.query.Get("consumer")
 	if action == "pause" {
 		set = v.client.Pause
 	}
-	if err := set(v.r.Context(), v.query.Get("consumer")); err != nil {
+	if err := set(v.r.Context(), consumer); err != nil {
 		return err
 	}
-	return v.redirect(link("done", action))
+	return v.finish(link(), "done", action, "of", consumer)
 }
 
 type confirmPage struct {
-	Button      string
-	Consequence string
-	Destroys    bool
-	Facts       []fact
-	Post, Back  string
+	Button               string
+	Consequence, Warning string
+	Destroys             bool
+	// Long marks an action that may take several requests.
+	Long       bool
+	Facts      []fact
+	Post, Back string
 }
 
 type fact struct{ Name, Value string }
 
-func (v *visit) confirmDead(action string, f admin.DeadFilter, params url.Values) error {
-	ctx := v.r.Context()
-	n, until, err := v.client.CountDead(ctx, f)
-	if err != nil {
-		return err
+// add lists a fact, unless it is empty.
+func (p *confirmPage) add(name, value string) {
+	if value != "" {
+		p.Facts = append(p.Facts, fact{name, value})
 	}
-	if n == 0 {
-		return refuse(http.StatusNotFound, "No dead letters match any more. Someone may have dealt with them.")
-	}
-	facts, err := v.describe(ctx, f)
-	if err != nil {
-		return err
-	}
-	page := confirmPage{
-		Button: "Replay " + human.Count(n, "dead letter"), Facts: facts, Back: afterDead(f),
-		Consequence: "Each goes again, under its own id, to the consumer that gave it up and to no other.",
-	}
-	if action == "discard" {
-		page.Button, page.Destroys = "Discard "+human.Count(n, "dead letter"), true
-		page.Consequence = "A discarded message is never delivered to this consumer. This cannot be undone."
-	}
-	// Fixed times keep the action to what was counted, however long the page stays open.
-	if !f.Since.IsZero() {
-		params.Set("since", f.Since.UTC().Format(time.RFC3339Nano))
-	}
-	page.Post = amend(params, "do", action, "confirmed", "yes", "until", until.UTC().Format(time.RFC3339Nano))
-	return render(v, "confirm", frame[confirmPage]{Title: page.Button + "?", Tab: "dead", Body: page}, nil)
 }
 
-func (v *visit) describe(ctx context.Context, f admin.DeadFilter) ([]fact, error) {
-	var groupError string
-	if f.Group != "" {
-		groups, _, err := v.client.DeadGroups(ctx, f, 1)
-		if err == nil {
-			err = v.redactGroups(f, groups)
-		}
-		if err != nil {
-			return nil, err
-		}
-		f.Consumer, f.Type, groupError = groups[0].Consumer, groups[0].Type, groups[0].Error
+func (p *confirmPage) addTime(name string, t time.Time) {
+	if !t.IsZero() {
+		p.add(name, human.Time(t))
 	}
-	var facts []fact
-	add := func(name, value string, applies bool) {
-		if applies {
-			facts = append(facts, fact{name, value})
-		}
-	}
-	add("Consumers", "all of them", f.Consumer == "")
-	add("Consumer", f.Consumer, f.Consumer != "")
-	add("Message", f.ID, f.ID != "")
-	add("Type", f.Type, f.Type != "")
-	add("Error", groupError, f.Group != "")
-	add("Error contains", f.ErrorContains, f.ErrorContains != "")
-	add("Died since", human.Time(f.Since), !f.Since.IsZero())
-	add("Died before", human.Time(f.Until), !f.Until.IsZero())
-	return facts, nil
 }
 
-// afterDead is the page to return to from an action on dead letters.
-func afterDead(f admin.DeadFilter, pairs ...string) string {
-	if f.ID != "" {
-		return link(append(pairs, "page", "message", "id", f.ID)...)
+// addMessage lists what tells an operator whether this is the message that they mean.
+func (p *confirmPage) addMessage(msg admin.Message) {
+	p.add("Message", msg.ID)
+	p.add("Type", msg.Type)
+	p.add("Key", msg.Key)
+	if msg.Tenant != "" {
+		p.add("Tenant", human.Tenant(msg.Tenant))
 	}
-	return link(append(pairs, "page", "dead")...)
+	p.addTime("Due", msg.ScheduledFor)
+	for _, d := range msg.Deliveries {
+		p.add("Consumer", d.Consumer+": "+human.State(d.State))
+	}
 }
 
-// changeDead never sets All: the confirmation page always adds a time, so an
-// empty filter is a mistake, and admin refuses it.
-func (v *visit) changeDead(action string, f admin.DeadFilter) error {
-	change := v.client.Replay
-	if action == "discard" {
-		change = v.client.Discard
-	}
-	n, err := change(v.r.Context(), f, nil)
-	if err != nil && n > 0 {
-		return fmt.Errorf("%w (after %s; repeat the %s for the rest)", err, human.Count(n, "dead letter"), action)
-	} else if err != nil {
-		return err
-	}
-	return v.redirect(afterDead(f, "done", action, "n", strconv.FormatInt(n, 10)))
-}
+func messageLink(id string) string { return link("page", "message", "id", id) }
 
 func (v *visit) confirmCancel() error {
-	msgs, _, err := v.client.Find(v.r.Context(), admin.Query{ID: v.query.Get("id")})
+	id, consumer := v.query.Get("id"), v.query.Get("consumer")
+	msg, err := v.client.PreviewCancel(v.r.Context(), id, consumer)
 	if err != nil {
 		return err
 	}
-	msg := msgs[0]
-	if msg.ScheduledFor.IsZero() {
-		return refuse(http.StatusNotFound, "That message is not waiting for its time any more.")
-	}
+	v.redact(&msg)
 	page := confirmPage{
-		Button: "Cancel this message", Destroys: true,
+		Button: "Cancel this message", Destroys: true, Back: v.back(messageLink(id)),
 		Consequence: "It will never be delivered. This cannot be undone.",
-		Facts:       []fact{{"Message", msg.ID}, {"Type", msg.Type}, {"Due", human.Time(msg.ScheduledFor)}},
-		Post:        link("do", "cancel", "id", msg.ID, "confirmed", "yes"),
-		Back:        link("page", "schedules"),
 	}
-	return render(v, "confirm", frame[confirmPage]{Title: "Cancel a scheduled message?", Tab: "schedules", Body: page}, nil)
+	if len(msg.Deliveries) > 0 {
+		page.Consequence = "It will not be tried again by the consumers below. This cannot be undone."
+	}
+	if slices.ContainsFunc(msg.Deliveries, func(d store.DeliveryStatus) bool { return d.State == store.Processing }) {
+		page.Warning = "A running handler is told to stop. If it succeeds even so, the message counts as completed."
+	}
+	page.addMessage(msg)
+	page.Post = link("do", "cancel", "id", id, "consumer", consumer, "confirmed", "yes", "back", page.Back)
+	return render(v, "confirm", frame[confirmPage]{Title: "Cancel this message?", Body: page}, nil)
 }
 
 func (v *visit) cancel() error {
-	if err := v.client.CancelScheduled(v.r.Context(), v.query.Get("id")); err != nil {
+	id, consumer := v.query.Get("id"), v.query.Get("consumer")
+	err := v.client.Cancel(v.r.Context(), id, consumer)
+	if err != nil && (!errors.Is(err, admin.ErrWrongState) || !v.isCancelled(id, consumer)) {
 		return err
 	}
-	return v.redirect(link("page", "schedules", "done", "cancel"))
+	return v.finish(messageLink(id), "done", "cancel", "of", id)
+}
+
+// isCancelled recognises a request that was sent twice, which should get the same answer.
+func (v *visit) isCancelled(id, consumer string) bool {
+	msgs, _, err := v.client.Find(v.r.Context(), admin.Query{ID: id})
+	return err == nil && (msgs[0].Cancelled || slices.ContainsFunc(msgs[0].Deliveries, func(d store.DeliveryStatus) bool {
+		return d.State == store.Cancelled && (consumer == "" || consumer == d.Consumer)
+	}))
+}
+
+func (v *visit) runNow() error {
+	id := v.query.Get("id")
+	if err := v.client.RunNow(v.r.Context(), id, v.query.Get("consumer")); err != nil {
+		return err
+	}
+	return v.finish(messageLink(id), "done", "run-now", "of", id)
+}
+
+func (v *visit) confirmErase() error {
+	q := admin.Query{ID: v.query.Get("id"), Key: v.query.Get("key")}
+	if (q.ID == "") == (q.Key == "") {
+		return refuse(http.StatusBadRequest, "Say what to erase, with either an id or a key.")
+	}
+	msgs, more, err := v.client.Find(v.r.Context(), q)
+	if err != nil {
+		return err
+	}
+	page := confirmPage{
+		Button: "Erase " + human.Matches(len(msgs), more), Destroys: true, Long: true,
+		Back:        v.back(link("page", "message", "id", q.ID, "key", q.Key)),
+		Consequence: "Payload, headers and errors are removed for every consumer, and running handlers are told to stop. This cannot be undone.",
+	}
+	// Find ignores pasted space, and Erase does not.
+	if q.ID != "" {
+		q.ID = msgs[0].ID
+		v.redact(&msgs[0])
+		page.addMessage(msgs[0])
+	} else {
+		q.Key = msgs[0].Key
+		page.add("Key", q.Key)
+		page.add("Messages", "all with this key, in any state")
+	}
+	page.Post = link("do", "erase", "id", q.ID, "key", q.Key, "confirmed", "yes", "back", page.Back)
+	return render(v, "confirm", frame[confirmPage]{Title: page.Button + "?", Body: page}, nil)
+}
+
+func (v *visit) erase() error {
+	req := admin.EraseRequest{ID: v.query.Get("id"), Key: v.query.Get("key")}
+	return v.work("erase", link("page", "message"), func(ctx context.Context, progress func(done, total int64)) (int64, error) {
+		n, err := v.client.Erase(ctx, req, v.onTop(progress))
+		if errors.Is(err, admin.ErrNotFound) { // the notice says that there was none
+			return n, nil
+		}
+		return n, err
+	})
 }

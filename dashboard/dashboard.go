@@ -1,9 +1,10 @@
-// Package dashboard serves web pages over a msgflux store: consumers with their
-// backlog, limits and holds, dead letters by error, single messages, and schedules.
+// Package dashboard serves web pages over a msgflux store: which consumer is in
+// trouble and why, its history and its unfinished work, dead letters by cause, single
+// messages, schedules and processes.
 //
 // It has no authentication of its own and shows payloads, so mount it behind
 // yours. It loads nothing from other hosts, and needs JavaScript only to keep
-// the first page live.
+// pages live and long actions going.
 package dashboard
 
 import (
@@ -15,8 +16,8 @@ import (
 	"github.com/msgflux-go/msgflux/admin"
 )
 
-// maxQuery is above the longest link that a page makes from a valid filter.
-const maxQuery = 32 << 10
+// maxQuery is above the longest link that a page makes from a valid filter, with the way back in it.
+const maxQuery = 128 << 10
 
 const contentPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
 	"form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
@@ -25,7 +26,8 @@ const contentPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; 
 type Option func(*handler)
 
 // WithActions lets visitors replay and discard dead letters, pause and resume
-// consumers, lift holds, and cancel schedules. Without it the dashboard changes nothing.
+// consumers, lift holds, cancel, hasten and erase messages, and backfill consumers.
+// Without it the dashboard changes nothing.
 func WithActions() Option {
 	return func(h *handler) { h.actions = true }
 }
@@ -38,8 +40,9 @@ func WithActions() Option {
 // A string or number that redact takes out is also hidden wherever the message's
 // key, its tenant or an error text repeats it. For that, a list reads the message
 // behind each of its rows and calls redact with it. A hold does not record which
-// message raised it, so its error is hidden whole. Ids are always shown, and so are
-// the names in the list of held tenants.
+// message raised it, so its error is hidden whole. Of a message that a codec wrote, the
+// key, the tenant and the errors are hidden whole too. Ids are always shown, and so are
+// the names in the lists of tenants.
 //
 // A nil redact clears every payload and all headers.
 func WithRedaction(redact func(r *http.Request, msg *admin.Message)) Option {
@@ -88,6 +91,8 @@ type visit struct {
 	w     http.ResponseWriter
 	r     *http.Request
 	query url.Values
+	// shown is the consumers on the page, against which a notice about one is checked.
+	shown []admin.Health
 }
 
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -125,6 +130,16 @@ func (v *visit) route() (err error) {
 	switch v.query.Get("page") {
 	case "", "consumers":
 		return v.consumers()
+	case "consumer":
+		return v.consumer()
+	case "deliveries":
+		return v.deliveries()
+	case "tenants":
+		return v.tenants()
+	case "periodic":
+		return v.periodic()
+	case "processes":
+		return v.processes()
 	case "held":
 		return v.heldTenants()
 	case "dead":
@@ -164,6 +179,8 @@ func statusOf(err error) int {
 		return http.StatusBadRequest
 	case errors.Is(err, admin.ErrNotFound):
 		return http.StatusNotFound
+	case errors.Is(err, admin.ErrWrongState):
+		return http.StatusConflict
 	case errors.Is(err, errors.ErrUnsupported):
 		return http.StatusNotImplemented
 	}

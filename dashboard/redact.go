@@ -1,12 +1,15 @@
 package dashboard
 
 import (
+	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"maps"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 	"unicode"
 	"unicode/utf8"
 
@@ -26,7 +29,7 @@ func (v *visit) redact(msg *admin.Message) func(string) string {
 	if len(v.redactors) == 0 {
 		return func(text string) string { return text }
 	}
-	removed := valuesOf(msg)
+	removed, opaque := valuesOf(msg), msg.Codec != ""
 	for _, redact := range v.redactors {
 		if msg.PayloadErr != nil {
 			msg.Payload = nil
@@ -36,7 +39,12 @@ func (v *visit) redact(msg *admin.Message) func(string) string {
 	for kept := range valuesOf(msg) {
 		delete(removed, kept)
 	}
-	hide := func(text string) string { return hideValues(text, removed) }
+	hide := func(text string) string {
+		if opaque && text != "" { // nobody here can tell which of its values a text repeats
+			return human.Hidden
+		}
+		return hideValues(text, removed)
+	}
 
 	msg.Key, msg.Tenant = hide(msg.Key), hide(msg.Tenant)
 	for i := range msg.Deliveries {
@@ -74,40 +82,59 @@ func (v *visit) redactRow(id string, texts ...*string) error {
 // does not record which message raised it.
 func (v *visit) redactHold(hold *store.Hold) error { return v.redactRow("", &hold.Error) }
 
-// redactGroups treats each group's error as that of its first dead letter. It
-// reads the dead letters that match f once, and only as far as it must.
-func (v *visit) redactGroups(f admin.DeadFilter, groups []admin.DeadGroup) error {
-	if len(v.redactors) == 0 {
-		return nil
-	}
-	type cause struct{ consumer, msgType, text string }
-	unmet := map[cause]int{}
-	for i, g := range groups {
-		unmet[cause{g.Consumer, g.Type, g.Error}] = i
-	}
-	ids := make([]string, len(groups))
-	for page := (admin.Page{Limit: 1000}); len(unmet) > 0; {
-		letters, next, err := v.client.DeadLetters(v.r.Context(), f, page)
-		if err != nil {
-			return err
-		}
-		for _, letter := range letters {
-			c := cause{letter.Ref.Consumer, letter.Type, letter.Failure.Error}
-			if i, ok := unmet[c]; ok {
-				ids[i] = letter.ID
-				delete(unmet, c)
-			}
-		}
-		if page.Cursor = next; next == "" {
-			break
-		}
-	}
-	for i := range groups {
-		if err := v.redactRow(ids[i], &groups[i].Error); err != nil {
+func (v *visit) redactDeliveries(open []store.OpenDelivery) error {
+	for i := range open {
+		d := &open[i]
+		if err := v.redactRow(d.ID, &d.Key, &d.Tenant, &d.Failure.Error); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// memberSearch bounds the time that one page spends on finding its groups' first dead letters.
+const memberSearch = 600 * time.Millisecond
+
+// redactGroups gives each group the error of its first dead letter, redacted, and makes the
+// cause from that. A group whose first is not found in time has both hidden whole.
+func (v *visit) redactGroups(f admin.DeadFilter, groups []admin.DeadGroup) error {
+	if len(v.redactors) == 0 {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(v.r.Context(), memberSearch)
+	defer cancel()
+	for i := range groups {
+		g := &groups[i]
+		first := v.firstOf(ctx, f, g.DeadGroup)
+		g.Error = cmp.Or(first.Failure.Error, g.Error)
+		if err := v.redactRow(first.ID, &g.Error); err != nil {
+			return err
+		}
+		if g.Cause != "" {
+			g.Cause = store.Cause(g.Error)
+		}
+	}
+	return nil
+}
+
+// firstOf returns the zero value if it cannot find the dead letter.
+func (v *visit) firstOf(ctx context.Context, f admin.DeadFilter, g store.DeadGroup) store.DeadLetter {
+	f.Group, f.Consumer, f.Type, f.Cause = "", g.Consumer, g.Type, g.Cause
+	page := admin.Page{Limit: 1}
+	if g.Cause == "" { // such a store matches only part of an error
+		f.ErrorContains = g.Error
+	}
+	for {
+		letters, next, _ := v.client.DeadLetters(ctx, f, page)
+		for _, letter := range letters {
+			if g.Cause != "" || letter.Failure.Error == g.Error {
+				return letter
+			}
+		}
+		if page = (admin.Page{Cursor: next, Limit: 1000}); next == "" {
+			return store.DeadLetter{}
+		}
+	}
 }
 
 // valuesOf returns the header values of a message and the strings and numbers of

@@ -30,11 +30,35 @@ A TIME is a duration ago (90s, 15m, 2h, 3d, 1w), a date, which means 00:00 UTC
 )
 
 var commands = []command{{
-	name: "stats", summary: "Show each consumer's backlog, dead letters, processes, limits and holds",
-	details: `The status is ok, behind (a message has been due for a minute), held (it waits for
-a partner that is down), unserved (no live process handles one of its types),
-paused or unsubscribed. Limits and holds are described below the table.`,
-	run: (*invocation).stats,
+	name: "stats", summary: "Show who is in trouble, and each consumer's backlog, rates, limits and holds",
+	details: `Trouble comes first: dying (it has given messages up in the last 5 minutes),
+failing, unserved (no live process handles one of its types), held (it waits for
+a partner that is down), blocked (a dead letter holds a key) or behind (a message
+has been due for a minute). The other statuses are paused, unsubscribed and ok.
+Example: msgflux stats --check`,
+	flags: "check", run: (*invocation).stats,
+}, {
+	name: "history", arg: "[CONSUMER]", summary: "Show what consumers have done, by the minute or the hour",
+	details: `It shows the last hour, or up to 8 days with --since.
+Example: msgflux history billing --since 1w` + timeHelp,
+	flags: "consumer since", run: (*invocation).history,
+}, {
+	name: "deliveries", arg: "[CONSUMER]", summary: "List waiting, running, retrying and blocked messages, with their last errors",
+	details: `They come in publish order. It needs a consumer or --key.
+Example: msgflux deliveries billing --state retrying`,
+	flags: "consumer key state limit cursor", run: (*invocation).deliveries,
+}, {
+	name: "tenants", arg: "CONSUMER", summary: "List the tenants that have the most waiting",
+	details: `Example: msgflux tenants webhooks --limit 10`,
+	flags:   "consumer limit", run: (*invocation).tenants,
+}, {
+	name: "periodic", summary: "List periodic messages, with their last and next run",
+	details: `One that stays overdue is no longer defined by any running process.`,
+	run:     (*invocation).periodic,
+}, {
+	name: "processes", summary: "List the live processes, and what each serves",
+	details: `A name is the host, the process id and a random text.`,
+	run:     (*invocation).processes,
 }, {
 	name: "held", arg: "CONSUMER", summary: "List a consumer's held tenants, by name",
 	details: `A hold on the whole consumer is shown by "msgflux stats".
@@ -42,12 +66,34 @@ Example: msgflux held webhooks --prefix acme`,
 	flags: "consumer prefix limit cursor", run: (*invocation).held,
 }, {
 	name: "show", arg: "ID-OR-KEY", summary: "Show a message and what each consumer has made of it",
-	details: `A key shows its newest messages first. Finished messages are found until they are
-purged. Example: msgflux show order-8812`,
-	flags: "id key limit show-credentials", run: (*invocation).show,
+	details: `A key shows its newest messages first, and then what they may be waiting for.
+Finished messages are found until they are purged.
+Example: msgflux show order-8812`,
+	flags: "id key limit cursor show-credentials", run: (*invocation).show,
 }, {
-	name: "dead groups", summary: "Count dead letters by consumer, type and error",
-	details: `Give a group's id to the other dead commands as --group.
+	name: "cancel", arg: "ID", summary: "Stop a scheduled, waiting, retrying or running message for good",
+	details: `It stops for every consumer, or for one --consumer. A running handler has its
+context cancelled. Example: msgflux cancel export-77 --yes`,
+	flags: "id consumer yes", run: (*invocation).cancel,
+}, {
+	name: "run-now", arg: "ID", summary: "Make a retrying or scheduled message due now",
+	details: `Example: msgflux run-now order-8812 --consumer billing`,
+	flags:   "id consumer", run: (*invocation).runNow,
+}, {
+	name: "erase", summary: "Remove every message with an id or a key, and all that is stored about them",
+	details: `It needs --id or --key. Running handlers are cancelled. If it is interrupted, run
+it again. Example: msgflux erase --key customer-2041 --yes`,
+	flags: "id key yes", run: (*invocation).erase,
+}, {
+	name: "backfill", arg: "CONSUMER", summary: "Give retained messages to one consumer, whether it has had them or not",
+	details: `They go in publish order, and --since and --until bound the time of publishing.
+If it is interrupted, it prints the flags that continue it.
+Example: msgflux backfill search-index --since 3d --yes` + timeHelp,
+	flags: "consumer type since until cursor yes", run: (*invocation).backfill,
+}, {
+	name: "dead groups", summary: "Count dead letters by consumer, type and cause",
+	details: `A cause is the last error with its ids, numbers, addresses and times masked.
+Give a group's id to the other dead commands as --group.
 Example: msgflux dead groups --since 2h` + timeHelp,
 	flags: filterFlags + " limit", run: (*invocation).deadGroups,
 }, {
@@ -132,7 +178,8 @@ Times are shown in UTC.
 Exit codes:
   0  done                  3  no such consumer, type, message, group or schedule
   1  the store failed      4  refused: it needs --yes or --force
-  2  wrong usage         130  interrupted
+  2  wrong usage           5  stats --check found trouble
+130  interrupted           6  the message has ended, or the action does not apply
 `
 
 // printHelp describes one command, or all of them if cmd is nil.

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"strconv"
 	"strings"
@@ -15,13 +16,15 @@ import (
 const errorWidth = 100
 
 type groupJSON struct {
-	Group    string    `json:"group"`
-	Consumer string    `json:"consumer"`
-	Type     string    `json:"type"`
-	Error    string    `json:"error"`
-	Count    int64     `json:"count"`
-	First    time.Time `json:"first_died_at"`
-	Last     time.Time `json:"last_died_at"`
+	Group     string    `json:"group"`
+	Consumer  string    `json:"consumer"`
+	Type      string    `json:"type"`
+	Error     string    `json:"error"`
+	Count     int64     `json:"count"`
+	First     time.Time `json:"first_died_at"`
+	Last      time.Time `json:"last_died_at"`
+	Cause     string    `json:"cause"`
+	Estimated bool      `json:"estimated"`
 }
 
 type deadJSON struct {
@@ -44,15 +47,16 @@ func (in *invocation) deadGroups(ctx context.Context) error {
 			Groups []groupJSON `json:"groups"`
 			More   bool        `json:"more"`
 		}{mapped(groups, func(g admin.DeadGroup) groupJSON {
-			return groupJSON{g.ID, g.Consumer, g.Type, g.Error, g.Count, g.First.UTC(), g.Last.UTC()}
+			return groupJSON{g.ID, g.Consumer, g.Type, g.Error, g.Count, g.First.UTC(), g.Last.UTC(), cmp.Or(g.Cause, g.Error), g.Estimated}
 		}), more})
 	case len(groups) == 0:
 		in.out.linef("No dead letters match.")
 		return nil
 	}
-	rows := [][]string{{"GROUP", "COUNT", "CONSUMER", "TYPE", "LAST DIED", "ERROR"}}
+	rows := [][]string{{"GROUP", "COUNT", "CONSUMER", "TYPE", "LAST DIED", "CAUSE"}}
 	for _, g := range groups {
-		rows = append(rows, []string{g.ID, human.Number(g.Count), g.Consumer, g.Type, human.Time(g.Last), human.Clip(g.Error, errorWidth)})
+		count := human.About(store.Count{N: g.Count, Estimated: g.Estimated})
+		rows = append(rows, []string{g.ID, count, g.Consumer, g.Type, human.Time(g.Last), human.Clip(cmp.Or(g.Cause, g.Error), errorWidth)})
 	}
 	in.out.table(rows)
 	if more {
@@ -62,7 +66,12 @@ func (in *invocation) deadGroups(ctx context.Context) error {
 }
 
 func (in *invocation) deadList(ctx context.Context) error {
+	counted := count(func() (store.Count, error) {
+		n, _, err := in.client.CountDead(ctx, in.filter)
+		return human.Large(n), err
+	})
 	letters, next, err := in.client.DeadLetters(ctx, in.filter, in.page)
+	total := counted()
 	switch {
 	case err != nil:
 		return err
@@ -70,9 +79,10 @@ func (in *invocation) deadList(ctx context.Context) error {
 		return writeJSON(in.out, struct {
 			Letters []deadJSON `json:"dead_letters"`
 			Next    string     `json:"next_cursor"`
+			totalJSON
 		}{mapped(letters, func(d store.DeadLetter) deadJSON {
 			return deadJSON{d.ID, d.Ref.Consumer, d.Type, d.Key, d.Attempts, d.Failure.Error, d.Failure.At.UTC()}
-		}), next})
+		}), next, total})
 	case len(letters) == 0:
 		in.out.linef("No dead letters match.")
 		return nil
@@ -84,14 +94,8 @@ func (in *invocation) deadList(ctx context.Context) error {
 		})
 	}
 	in.out.table(rows)
-	in.noteNextPage(next)
+	in.notePage(len(letters), total, next)
 	return nil
-}
-
-func (in *invocation) noteNextPage(cursor string) {
-	if cursor != "" {
-		in.out.notef("There are more: repeat the command with --cursor %s", cursor)
-	}
 }
 
 func (in *invocation) deadReplay(ctx context.Context) error {
@@ -110,7 +114,7 @@ func (in *invocation) deadDiscard(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		return unconfirmed("this would discard %s for good", human.Count(n, "dead letter"))
+		return unconfirmed("this would discard %s for good", human.DeadLetters(n))
 	}
 	return in.changeDead(ctx, in.client.Discard, "Discarded")
 }
@@ -123,18 +127,19 @@ func (in *invocation) requireFilter() error {
 }
 
 func (in *invocation) changeDead(ctx context.Context, change func(context.Context, admin.DeadFilter, func(done, total int64)) (int64, error), did string) error {
-	progress := in.out.progress()
-	n, err := change(ctx, in.filter, func(done, total int64) {
-		if done < total {
-			progress("%s %s of %s…", did, human.Number(done), human.Number(total))
-		}
-	})
-	switch {
-	case err != nil:
+	n, err := change(ctx, in.filter, in.progressOf(did))
+	if err != nil {
 		return in.stopped(err, did, n)
-	case in.json:
-		return writeJSON(in.out, map[string]int64{strings.ToLower(did): n})
 	}
-	in.out.linef("%s %s.", did, human.Count(n, "dead letter"))
-	return nil
+	return report(in, strings.ToLower(did), n, "%s %s.", did, human.Count(n, "dead letter"))
+}
+
+// progressOf reports on work in batches, except at its end.
+func (in *invocation) progressOf(did string) func(done, total int64) {
+	progress := in.out.progress()
+	return func(done, total int64) {
+		if done < total {
+			progress("%s %s of %s…", did, human.Number(done), human.About(human.Large(total)))
+		}
+	}
 }

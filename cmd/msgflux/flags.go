@@ -11,6 +11,7 @@ import (
 
 	"github.com/msgflux-go/msgflux/admin"
 	"github.com/msgflux-go/msgflux/internal/human"
+	"github.com/msgflux-go/msgflux/store"
 )
 
 const defaultPort = 8484
@@ -24,7 +25,8 @@ type options struct {
 	page                                 admin.Page
 	port                                 int
 	help, json, yes, force, sql, actions bool
-	showCredentials                      bool
+	showCredentials, check               bool
+	state                                store.State
 }
 
 func (o *options) flagSet() *flag.FlagSet {
@@ -73,9 +75,13 @@ func (o *options) flagSet() *flag.FlagSet {
 	text(&o.filter.Group, "group", "only the group with this `ID`, from \"dead groups\"")
 	text(&o.prefix, "prefix", "only tenants whose name starts with this `TEXT`")
 	once("tenant", "only the tenant with this `NAME`; \"\" is that of messages without one", func(text string) error { o.tenant = &text; return nil })
-	text(&o.page.Cursor, "cursor", "continue from the `CURSOR` that the page before gave")
-	moment(&o.filter.Since, "since", "only those that died at or after this `TIME`")
-	moment(&o.filter.Until, "until", "only those that died before this `TIME`")
+	text(&o.page.Cursor, "cursor", "continue from the `CURSOR` that the run before gave")
+	moment(&o.filter.Since, "since", "only from this `TIME` on")
+	moment(&o.filter.Until, "until", "only before this `TIME`")
+	value("state", "only those in this `STATE`: waiting, running, retrying, blocked or dead", func(text string) (err error) {
+		o.state, err = human.ParseState(text)
+		return err
+	})
 	value("limit", "show at most `N` (default 50, up to 1000; for messages 20, up to 100)", func(text string) (err error) {
 		if o.page.Limit, err = strconv.Atoi(strings.TrimSpace(text)); err != nil || o.page.Limit < 1 {
 			return errors.New("it must be a whole number from 1, in digits alone")
@@ -85,10 +91,11 @@ func (o *options) flagSet() *flag.FlagSet {
 	flags.IntVar(&o.port, "port", defaultPort, "listen on this `PORT`, or on any free one if 0 (default "+strconv.Itoa(defaultPort)+")")
 	flags.BoolVar(&o.filter.All, "all", false, "take every dead letter when there is no filter")
 	flags.BoolVar(&o.json, "json", false, "print JSON, for scripts")
-	flags.BoolVar(&o.yes, "yes", false, "confirm what destroys data")
+	flags.BoolVar(&o.yes, "yes", false, "confirm what cannot be undone")
+	flags.BoolVar(&o.check, "check", false, "exit with code 5 if any consumer is in trouble")
 	flags.BoolVar(&o.force, "force", false, "go ahead although a live process serves it")
 	flags.BoolVar(&o.sql, "sql", false, "print the SQL, without opening the store")
-	flags.BoolVar(&o.actions, "actions", false, "allow replaying, discarding, pausing, resuming and cancelling")
+	flags.BoolVar(&o.actions, "actions", false, "allow changes, such as replaying, pausing, cancelling and erasing")
 	flags.BoolVar(&o.showCredentials, "show-credentials", false, "show headers such as Authorization, which are otherwise hidden")
 	flags.BoolVar(&o.help, "help", false, "")
 	flags.BoolVar(&o.help, "h", false, "")

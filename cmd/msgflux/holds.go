@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/msgflux-go/msgflux/admin"
@@ -35,8 +36,8 @@ func holdToJSON(h *store.Hold) *holdJSON {
 	return &holdJSON{h.Since.UTC(), h.Until.UTC(), h.Error}
 }
 
-// printRestraints writes what keeps a consumer's work back, if anything does.
-func (in *invocation) printRestraints(c store.ConsumerStatus) {
+// printTraits writes what sets a consumer apart or keeps its work back, if anything does.
+func (in *invocation) printTraits(c store.ConsumerStatus) {
 	var rows [][]string
 	add := func(name, value string) {
 		if value != "" {
@@ -46,6 +47,10 @@ func (in *invocation) printRestraints(c store.ConsumerStatus) {
 	if c.Share.Fair {
 		add("Fair", "tenants take turns")
 	}
+	if slices.ContainsFunc(c.Types, func(t store.TypeStatus) bool { return t.Broadcast }) {
+		add("Types", human.Types(c))
+	}
+	add("Debounce", human.Debounce(c.Debounce))
 	add("Shared limit", human.Limit(c.Share.Consumer))
 	add("Tenant limit", human.Limit(c.Share.Tenant))
 	if c.HeldTenants > 0 {
@@ -68,7 +73,9 @@ func (in *invocation) held(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	counted := in.countOf(ctx, consumer, in.prefix == "", func(c store.ConsumerStatus) int64 { return c.HeldTenants })
 	holds, next, err := in.client.HeldTenants(ctx, consumer, in.prefix, in.page)
+	total := counted()
 	switch {
 	case err != nil:
 		return err
@@ -76,7 +83,8 @@ func (in *invocation) held(ctx context.Context) error {
 		return writeJSON(in.out, struct {
 			Tenants []heldTenantJSON `json:"held_tenants"`
 			Next    string           `json:"next_cursor"`
-		}{mapped(holds, func(h store.Hold) heldTenantJSON { return heldTenantJSON{h.Scope.Tenant, holdToJSON(&h)} }), next})
+			totalJSON
+		}{mapped(holds, func(h store.Hold) heldTenantJSON { return heldTenantJSON{h.Scope.Tenant, holdToJSON(&h)} }), next, total})
 	case len(holds) == 0 && (in.prefix != "" || in.page.Cursor != ""):
 		in.out.linef("No held tenants match.")
 		return nil
@@ -89,7 +97,7 @@ func (in *invocation) held(ctx context.Context) error {
 		rows = append(rows, []string{human.Tenant(h.Scope.Tenant), moment(h.Since), human.NextProbe(h, time.Now()), human.Clip(h.Error, 160)})
 	}
 	in.out.table(rows)
-	in.noteNextPage(next)
+	in.notePage(len(holds), total, next)
 	return nil
 }
 

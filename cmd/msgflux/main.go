@@ -1,6 +1,6 @@
-// Command msgflux looks into a msgflux store and repairs it: it shows backlogs,
-// finds messages, replays dead letters, pauses consumers and serves the
-// dashboard. Run "msgflux help" for its commands.
+// Command msgflux looks into a msgflux store and repairs it: it shows who is in
+// trouble, finds and acts on messages, replays dead letters, pauses consumers and
+// serves the dashboard. Run "msgflux help" for its commands.
 package main
 
 import (
@@ -23,6 +23,8 @@ const (
 	exitUsage       = 2
 	exitNotFound    = 3
 	exitRefused     = 4
+	exitTrouble     = 5
+	exitWrongState  = 6
 	exitInterrupted = 130
 )
 
@@ -81,7 +83,16 @@ func (in *invocation) run(ctx context.Context, args []string) error {
 	if in.client, err = admin.New(st); err != nil {
 		return err
 	}
-	return cmd.run(in, ctx)
+	return explained(cmd.run(in, ctx))
+}
+
+// explained puts a plain sentence before the driver's words, if the store has failed.
+func explained(err error) error {
+	if _, ofStore := errors.AsType[admin.StoreError](err); !ofStore {
+		return err
+	}
+	summary, detail := human.Failure(err)
+	return exitError{exitFailure, summary + " Details: " + detail}
 }
 
 // exitError is an error of the command's own, with its exit code.
@@ -112,6 +123,8 @@ func exitCode(err error) int {
 		return exitNotFound
 	case errors.Is(err, admin.ErrServed):
 		return exitRefused
+	case errors.Is(err, admin.ErrWrongState):
+		return exitWrongState
 	}
 	return exitFailure
 }

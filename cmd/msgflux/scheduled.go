@@ -18,7 +18,9 @@ type scheduleJSON struct {
 }
 
 func (in *invocation) scheduledList(ctx context.Context) error {
+	counted := count(func() (store.Count, error) { return in.client.CountSchedules(ctx, in.filter.Type) })
 	schedules, next, err := in.client.Schedules(ctx, in.filter.Type, in.page)
+	total := counted()
 	switch {
 	case err != nil:
 		return err
@@ -26,7 +28,8 @@ func (in *invocation) scheduledList(ctx context.Context) error {
 		return writeJSON(in.out, struct {
 			Schedules []scheduleJSON `json:"schedules"`
 			Next      string         `json:"next_cursor"`
-		}{mapped(schedules, func(s store.Schedule) scheduleJSON { return scheduleJSON{s.ID, s.Type, s.Key, s.At.UTC()} }), next})
+			totalJSON
+		}{mapped(schedules, func(s store.Schedule) scheduleJSON { return scheduleJSON{s.ID, s.Type, s.Key, s.At.UTC()} }), next, total})
 	case len(schedules) == 0:
 		in.out.linef("No scheduled messages are waiting.")
 		return nil
@@ -36,7 +39,7 @@ func (in *invocation) scheduledList(ctx context.Context) error {
 		rows = append(rows, []string{s.ID, s.Type, orDash(s.Key), moment(s.At)})
 	}
 	in.out.table(rows)
-	in.noteNextPage(next)
+	in.notePage(len(schedules), total, next)
 	return nil
 }
 
@@ -53,16 +56,17 @@ func (in *invocation) scheduledCancel(ctx context.Context) error {
 		if msgs[0].ScheduledFor.IsZero() {
 			return fmt.Errorf("%w: message %q is not a waiting schedule", admin.ErrNotFound, id)
 		}
-		return unconfirmed("this would cancel %q for good", id)
+		return unconfirmed("this would cancel %s for good", described(msgs[0]))
 	}
 	if err := in.client.CancelScheduled(ctx, id); err != nil {
 		return err
 	}
-	if in.json {
-		return writeJSON(in.out, map[string]string{"cancelled": id})
-	}
-	in.out.linef("Cancelled %s.", id)
-	return nil
+	return report(in, "cancelled", id, "Cancelled %s.", id)
 }
 
-func moment(t time.Time) string { return human.Time(t) + " (" + human.Relative(t, time.Now()) + ")" }
+func moment(t time.Time) string {
+	if t.IsZero() {
+		return "-"
+	}
+	return human.Time(t) + " (" + relative(t) + ")"
+}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"maps"
 	"slices"
 	"strings"
@@ -28,6 +29,10 @@ type messageJSON struct {
 	PayloadError string            `json:"payload_error"`
 	PayloadBytes []byte            `json:"payload_base64"`
 	Deliveries   []deliveryJSON    `json:"deliveries"`
+	DueAt        *time.Time        `json:"due_at"`
+	TTLSeconds   float64           `json:"ttl_seconds"`
+	Codec        string            `json:"codec"`
+	Size         int               `json:"payload_bytes"`
 }
 
 type deliveryJSON struct {
@@ -51,6 +56,7 @@ func messageToJSON(m admin.Message) messageJSON {
 			errs := mapped(d.Errors, func(f store.Failure) failureJSON { return failureJSON{f.At.UTC(), f.Error} })
 			return deliveryJSON{d.Consumer, d.State, d.Attempts, optionalTime(d.Due), errs}
 		}),
+		DueAt: optionalTime(m.DueAt), TTLSeconds: m.TTL.Seconds(), Codec: m.Codec, Size: m.Size,
 	}
 	maps.Copy(out.Headers, m.Headers)
 	if m.HeadersErr != nil {
@@ -66,9 +72,19 @@ func (in *invocation) show(ctx context.Context) error {
 	if _, err := in.subject("id or key", in.filter.ID+in.key); err != nil {
 		return err
 	}
-	msgs, more, err := in.client.Find(ctx, admin.Query{ID: cmp.Or(in.arg, in.filter.ID), Key: cmp.Or(in.arg, in.key), Limit: in.page.Limit})
+	q := admin.Query{ID: cmp.Or(in.arg, in.filter.ID), Key: cmp.Or(in.arg, in.key), Limit: in.page.Limit, Cursor: in.page.Cursor}
+	msgs, more, err := in.client.Find(ctx, q)
 	if err != nil {
 		return err
+	}
+	var next string
+	var first []store.OpenDelivery
+	if last := msgs[len(msgs)-1]; more {
+		// What blocks a key is its oldest message, which this page leaves out.
+		next = last.Cursor
+		if first, err = in.client.FirstInLine(ctx, cmp.Or(last.Key, q.Key)); err != nil && !errors.Is(err, errors.ErrUnsupported) {
+			return err
+		}
 	}
 	if !in.showCredentials {
 		for i := range msgs {
@@ -79,7 +95,9 @@ func (in *invocation) show(ctx context.Context) error {
 		return writeJSON(in.out, struct {
 			Messages []messageJSON `json:"messages"`
 			More     bool          `json:"more"`
-		}{mapped(msgs, messageToJSON), more})
+			Next     string        `json:"next_cursor"`
+			First    []openJSON    `json:"first_in_line"`
+		}{mapped(msgs, messageToJSON), more, next, mapped(first, openToJSON)})
 	}
 	for i, m := range msgs {
 		if i > 0 {
@@ -87,9 +105,12 @@ func (in *invocation) show(ctx context.Context) error {
 		}
 		in.printMessage(m)
 	}
-	if more {
-		in.out.notef("The key has older messages too: raise --limit.")
+	if len(first) > 0 {
+		in.out.linef("%s", strings.Repeat("-", 72))
+		in.out.linef("First in line for this key")
+		in.printDeliveries(first)
 	}
+	in.notePage(len(msgs), totalJSON{}, next)
 	return nil
 }
 
@@ -103,6 +124,11 @@ func (in *invocation) printMessage(m admin.Message) {
 		rows = append(rows, []string{"Scheduled", "cancelled"})
 	} else if !m.ScheduledFor.IsZero() {
 		rows = append(rows, []string{"Scheduled", moment(m.ScheduledFor)})
+	} else if !m.DueAt.IsZero() {
+		rows = append(rows, []string{"Due", moment(m.DueAt)})
+	}
+	if m.TTL > 0 {
+		rows = append(rows, []string{"TTL", human.Span(m.TTL) + ", until " + moment(m.DueAt.Add(m.TTL))})
 	}
 	for _, name := range slices.Sorted(maps.Keys(m.Headers)) {
 		rows = append(rows, []string{"Header", name + ": " + m.Headers[name]})
@@ -126,6 +152,10 @@ func (in *invocation) printMessage(m admin.Message) {
 	}
 
 	in.out.verbatim("\n")
+	if m.Codec != "" {
+		in.out.linef("Payload cannot be read here: the codec %q wrote its %s.", m.Codec, human.Count(int64(m.Size), "byte"))
+		return
+	}
 	if m.PayloadErr == nil {
 		in.out.linef("Payload")
 		in.out.block("  ", human.Payload(m.Payload))

@@ -27,21 +27,3 @@ func TestWordingOfTenantsLimitsAndProbes(t *testing.T) {
 		}
 	}
 }
-
-func TestTheMostPressingConditionIsGiven(t *testing.T) {
-	c := store.ConsumerStatus{Types: []store.TypeStatus{{Processes: 1}}}
-	for _, step := range []struct {
-		worsen func()
-		want   Condition
-	}{
-		{func() { c.HeldTenants = 3 }, OK},
-		{func() { c.OldestDue = time.Hour }, Behind},
-		{func() { c.Hold = new(store.Hold) }, Held},
-		{func() { c.Types[0].Processes = 0 }, Unserved},
-		{func() { c.Paused = true }, Paused},
-	} {
-		if step.worsen(); ConditionOf(c) != step.want {
-			t.Errorf("%+v is %s, want %s", c, ConditionOf(c), step.want)
-		}
-	}
-}

@@ -10,6 +10,8 @@ import (
 	"unicode"
 	"unicode/utf16"
 	"unicode/utf8"
+
+	"github.com/msgflux-go/msgflux/store"
 )
 
 // Line makes text safe to show on one line. Whatever could move a cursor, start
@@ -110,4 +112,31 @@ func Count(n int64, thing string) string {
 		return "1 " + thing
 	}
 	return Number(n) + " " + thing + "s"
+}
+
+// About writes a count that may be an estimate, and then says so.
+func About(c store.Count) string {
+	if c.Estimated {
+		return "about " + Number(c.N)
+	}
+	return Number(c.N)
+}
+
+// Large marks as an estimate a number that a store need not have counted exactly.
+func Large(n int64) store.Count { return store.Count{N: n, Estimated: n > store.ExactUpTo} }
+
+// DeadLetters writes what [admin.Client.CountDead] has counted.
+func DeadLetters(n int64) string {
+	if Large(n).Estimated {
+		return "about " + Count(n, "dead letter")
+	}
+	return Count(n, "dead letter")
+}
+
+// Matches writes how many messages a search has found.
+func Matches(found int, more bool) string {
+	if more {
+		return "more than " + Count(int64(found), "message")
+	}
+	return Count(int64(found), "message")
 }

@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/msgflux-go/msgflux/store"
 )
 
 const day = 24 * time.Hour
@@ -36,6 +38,27 @@ func Duration(d time.Duration) string {
 		return pair(day, time.Hour, "d", "h")
 	}
 	return "over 100 years"
+}
+
+// Span is [Duration], except that it keeps the fractions of a short one.
+func Span(d time.Duration) string {
+	switch {
+	case d >= time.Minute:
+		return Duration(d)
+	case d >= time.Second:
+		return d.Round(100 * time.Millisecond).String()
+	case d >= time.Millisecond:
+		return d.Round(time.Millisecond).String()
+	}
+	return d.Round(time.Microsecond).String()
+}
+
+// Mean is the time that each of n things took.
+func Mean(sum store.Seconds, n int64) time.Duration {
+	if n == 0 {
+		return 0
+	}
+	return time.Duration(float64(sum) / float64(n) * float64(time.Second))
 }
 
 // Relative writes how far t is from now, as in "5m ago" or "in 2h".
