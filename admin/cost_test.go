@@ -2,7 +2,6 @@ package admin_test
 
 import (
 	"context"
-	"fmt"
 	"testing"
 
 	"github.com/msgflux-go/msgflux/admin"
@@ -51,7 +50,7 @@ func TestReplayAndDiscardCostByTheRow(t *testing.T) {
 				st.Route("billing", "Order")
 				st.Publish(seed.Numbered("m", "Order", letters)...)
 				for i, d := range st.Take("billing", "Order", letters) {
-					st.Bury([]store.Delivery{d}, fmt.Sprint("error ", i%tc.errors))
+					st.Bury([]store.Delivery{d}, "error "+seed.Word(i%tc.errors))
 				}
 				meter := &metered{Store: st, Admin: st.Capabilities().Admin}
 				client, err := admin.New(meter)

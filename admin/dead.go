@@ -37,7 +37,11 @@ func (c *Client) DeadGroups(ctx context.Context, f DeadFilter, limit int) (group
 		return nil, false, err
 	}
 	for _, g := range found[:min(len(found), limit)] {
-		groups = append(groups, DeadGroup{ID: groupID(g), DeadGroup: g})
+		group := DeadGroup{ID: groupID(g), DeadGroup: g}
+		if c.inspector == nil { // a wrapper has hidden the capability, so no filter can take the cause
+			group.Cause = ""
+		}
+		groups = append(groups, group)
 	}
 	return groups, len(found) > limit, nil
 }

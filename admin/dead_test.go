@@ -104,7 +104,7 @@ func TestReplayKeepsOrderAndConsumer(t *testing.T) {
 	f.Bury(f.Take("email", "Order", 1200), "bounced")
 	var want []string
 	for i, d := range f.Take("billing", "Order", 1200) {
-		f.Bury([]store.Delivery{d}, fmt.Sprint("no order ", i)) // more groups than one read returns
+		f.Bury([]store.Delivery{d}, "no order "+seed.Word(i)) // more groups than one read returns
 		want = append(want, msgs[i].ID)
 	}
 

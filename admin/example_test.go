@@ -100,3 +100,62 @@ func ExampleClient_ResumeTenant() {
 	}
 	// Output: globex is still held: 503 Service Unavailable
 }
+
+func ExampleClient_Overview() {
+	client, err := admin.New(shopStore())
+	if err != nil {
+		log.Fatal(err)
+	}
+	overview, err := client.Overview(context.Background())
+	if err != nil {
+		log.Fatal(err)
+	}
+	for _, consumer := range overview.Consumers {
+		fmt.Println(consumer.Name, consumer.Troubles)
+	}
+	// Output: billing [dying unserved]
+}
+
+func ExampleClient_Erase() {
+	client, err := admin.New(shopStore())
+	if err != nil {
+		log.Fatal(err)
+	}
+	erased, err := client.Erase(context.Background(), admin.EraseRequest{Key: "order-8812"}, nil)
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(erased, "erased")
+	// Output: 1 erased
+}
+
+func ExampleClient_Cancel() {
+	ctx, st := context.Background(), seed.Store{Store: shopStore()}
+	st.Publish(seed.Message("m3", "shop.OrderPlaced", "order-8814", `{"total":120}`))
+
+	client, err := admin.New(st)
+	if err != nil {
+		log.Fatal(err)
+	}
+	if err := client.Cancel(ctx, "m3", "billing"); err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(client.RunNow(ctx, "m3", "billing"))
+	// Output: admin: nothing to do: message "m3" has already ended as cancelled for "billing"
+}
+
+func ExampleClient_Backfill() {
+	ctx, st := context.Background(), seed.Store{Store: shopStore()}
+	st.Route("search-index", "shop.OrderPlaced") // as its first Start does
+
+	client, err := admin.New(st)
+	if err != nil {
+		log.Fatal(err)
+	}
+	queued, next, err := client.Backfill(ctx, admin.BackfillRequest{Consumer: "search-index"}, nil)
+	if err != nil {
+		log.Fatalf("%v; to continue, set the request's Cursor to %q", err, next)
+	}
+	fmt.Println(queued, "queued")
+	// Output: 2 queued
+}

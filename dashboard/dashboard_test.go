@@ -106,12 +106,16 @@ func capture(t *testing.T, pattern, body string) string {
 }
 
 var (
-	pages   = []string{"", "page=dead", "page=letters", "page=schedules", "page=message&q=m1", "page=message&q=s1", "page=message&q=k"}
+	pages = []string{"", "page=dead", "page=letters", "page=schedules", "page=message&q=m1", "page=message&q=s1", "page=message&q=k",
+		"page=consumer&consumer=billing&span=day", "page=deliveries&consumer=billing&state=dead", "page=tenants&consumer=billing", "page=periodic", "page=processes",
+	}
 	actions = map[string]string{
 		"do=replay&id=m1": "dead 0, pending 1, paused false, scheduled 1",
 		"do=discard&consumer=billing&confirmed=yes": "dead 0, pending 0, paused false, scheduled 1",
 		"do=pause&consumer=billing":                 "dead 1, pending 0, paused true, scheduled 1",
 		"do=cancel&id=s1&confirmed=yes":             "dead 1, pending 0, paused false, scheduled 0",
+		"do=run-now&id=s1":                          "dead 1, pending 1, paused false, scheduled 0",
+		"do=erase&key=k&confirmed=yes":              "dead 0, pending 0, paused false, scheduled 0",
 	}
 )
 
@@ -137,11 +141,11 @@ func TestActionsNeedAPostFromTheSameOrigin(t *testing.T) {
 func TestReadOnlyByDefault(t *testing.T) {
 	s := newSite(t)
 	for query := range actions {
-		s.want("POST", query, http.StatusForbidden, "read-only")
+		s.want("POST", query, http.StatusForbidden, "read-only", "--actions")
 	}
 	s.wantState(untouched)
 	for _, query := range pages {
-		if body := s.want("GET", query, http.StatusOK); strings.Contains(body, "do=") {
+		if body := s.want("GET", query, http.StatusOK, "--actions"); strings.Contains(body, "do=") {
 			t.Errorf("%q offers an action", query)
 		}
 	}
@@ -151,6 +155,8 @@ func TestDestroyingNeedsConfirmation(t *testing.T) {
 	s := newSite(t, dashboard.WithActions())
 	s.want("POST", "do=discard&id=m1", http.StatusOK, "Discard 1 dead letter?")
 	s.want("POST", "do=cancel&id=s1", http.StatusOK, "cannot be undone")
+	s.want("POST", "do=erase&key=k", http.StatusOK, "Erase 2 messages?")
+	s.want("POST", "do=backfill&consumer=billing", http.StatusOK, "Backfill?")
 	s.want("POST", "do=discard&confirmed=yes", http.StatusBadRequest, "filter is empty")
 	s.want("POST", "do=discard&confirmed=yes&type=Order&consumer=%zz", http.StatusBadRequest, "malformed")
 	s.wantState(untouched)
@@ -209,7 +215,7 @@ func TestPagesLeadOnAndKeepTheirFilter(t *testing.T) {
 	s.Dead("billing", "a & b", seed.Numbered("n", "Order", 51)...)
 	s.Dead("billing", "other", seed.Numbered("other", "Order", 1)...)
 	next := capture(t, `rel="next" href="([^"]+)"`, s.want("GET", "page=letters&error=a+%26+b", http.StatusOK, ">n0<", ">n49<"))
-	if body := s.want("GET", next, http.StatusOK, ">n50<", "First page"); regexp.MustCompile(`>n49<|other0|Next page`).MatchString(body) {
+	if body := s.want("GET", next, http.StatusOK, ">n50<", "Previous page", "Page 2 · 51 in all"); regexp.MustCompile(`>n49<|other0|Next page`).MatchString(body) {
 		t.Errorf("the last page has too much:\n%s", body)
 	}
 }
@@ -222,6 +228,10 @@ type broken struct {
 func (b broken) Capabilities() store.Capabilities { return store.Capabilities{Admin: b} }
 
 func (broken) Consumers(context.Context) ([]store.ConsumerStatus, error) {
+	return nil, errors.New("connection refused")
+}
+
+func (broken) DeadGroups(context.Context, store.DeadGroupsRequest) ([]store.DeadGroup, error) {
 	return nil, errors.New("connection refused")
 }
 
@@ -239,7 +249,7 @@ func TestEmptyAndErrorStates(t *testing.T) {
 	s.want("GET", "page=message&q=nobody", http.StatusNotFound, "purged")
 	s.want("GET", "page=nowhere", http.StatusNotFound)
 	s.want("GET", "asset=../templates/layout.html", http.StatusNotFound)
-	s.want("GET", "q="+strings.Repeat("x", 40<<10), http.StatusRequestURITooLong)
+	s.want("GET", "q="+strings.Repeat("x", 130<<10), http.StatusRequestURITooLong)
 }
 
 func FuzzRequest(f *testing.F) {
@@ -254,6 +264,8 @@ func FuzzRequest(f *testing.F) {
 		"page=letters&cursor=ZDE6YmlsbGluZw&since=2h&until=now", "page=schedules&cursor=czkyMjMzNzIwMzY4NTQ3NzU4MDc6YQ", "page=dead&group=<injected>",
 		"page=dead&error=%00&type=%ff", "page=message&q=%22><injected>%ff", "done=<injected>&n=-1", "asset=style.css&v=1", "do=replay&since=0001-01-01", "%", "a;b",
 		heldPage + "&prefix=%22><injected>&cursor=aDA6YQ", resumeTenant,
+		"done=cancel&of=<injected>", "page=letters&cursor=x&p=99999999999&trail=a+b", "page=dead&cursor=-1", "do=backfill&consumer=billing&cursor=YjE6MQ",
+		"page=message&q=m1&back=//other.example", "page=message&q=k&cursor=azk5OTk5OnNraXA", "span=x",
 	} {
 		f.Add(query, false)
 	}

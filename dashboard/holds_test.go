@@ -57,7 +57,7 @@ func TestLiftingAHoldKeepsToTheRulesForActions(t *testing.T) {
 	readOnly.wantHeld(true, 1)
 	s.wantHeld(true, 1)
 
-	s.want("GET", s.send("POST", resumeTenant).Header().Get("Location"), http.StatusOK, "no longer held", "No tenant is held")
+	s.want("GET", s.send("POST", resumeTenant).Header().Get("Location"), http.StatusOK, "Lifted the hold on tenant acme", "No tenant is held")
 	s.wantHeld(true, 0)
 	s.want("POST", resumeWhole, http.StatusSeeOther)
 	s.wantHeld(false, 0)

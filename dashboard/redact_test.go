@@ -10,6 +10,7 @@ import (
 
 	"github.com/msgflux-go/msgflux/admin"
 	"github.com/msgflux-go/msgflux/dashboard"
+	"github.com/msgflux-go/msgflux/internal/codec"
 	"github.com/msgflux-go/msgflux/internal/seed"
 	"github.com/msgflux-go/msgflux/memstore"
 )
@@ -77,5 +78,34 @@ func TestAPayloadIsShownAsItWasSent(t *testing.T) {
 		if body := s.send("GET", "page=message&id="+id).Body.String(); !strings.Contains(body, "a=1&amp;b=&lt;2&gt;") {
 			t.Errorf("the %s payload is not shown as text:\n%.3000s", id, body)
 		}
+	}
+}
+
+func TestACauseAndARetryingRowAreRedactedToo(t *testing.T) {
+	s := newSite(t, dashboard.WithRedaction(nil))
+	const payload, text = `{"street":"Baker Street 221"}`, "cannot ship to Baker Street 221"
+	s.Dead("billing", text, seed.Message("m2", "Order", "", payload))
+	s.Publish(seed.Message("m3", "Order", "Baker Street 221", payload))
+	s.Fail(s.Take("billing", "Order", 1), text, time.Hour)
+	for _, query := range []string{"page=dead", "page=deliveries&consumer=billing&state=retrying", "page=consumer&consumer=billing"} {
+		s.want("GET", query, http.StatusOK, "cannot ship to [hidden]")
+		s.omits(query, "Baker")
+	}
+}
+
+func TestWhatACodecWroteIsNeverShown(t *testing.T) {
+	// The codec's output is JSON by chance, and hides the value that the error repeats.
+	msg := seed.Message("sealed", "Order", "ada@example.com", "")
+	msg.Payload, msg.Encoding = codec.Name("rot13", []byte(`"nqn@rknzcyr.pbz"`), codec.Plain)
+	const page = "page=message&id=sealed"
+	plain := newSite(t)
+	plain.Dead("billing", "no account for ada@example.com", msg)
+	plain.want("GET", page, http.StatusOK, "cannot be read here", "<code>rot13</code>", "17 bytes", "no account for ada@example.com")
+	plain.omits(page, "nqn@")
+
+	redacted := siteOver(t, plain.Store.Store, dashboard.WithActions(), dashboard.WithRedaction(func(*http.Request, *admin.Message) {}))
+	redacted.want("GET", page, http.StatusOK, "<code>rot13</code>", "17 bytes")
+	for _, query := range []string{page, "page=dead", "page=letters", "do=erase&id=sealed"} {
+		redacted.omits(query, "nqn@", "ada@", "no account")
 	}
 }

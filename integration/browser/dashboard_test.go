@@ -15,6 +15,7 @@ import (
 	"github.com/msgflux-go/msgflux/internal/codec"
 	"github.com/msgflux-go/msgflux/internal/seed"
 	"github.com/msgflux-go/msgflux/memstore"
+	"github.com/msgflux-go/msgflux/store"
 )
 
 func billing() seed.Store {
@@ -55,7 +56,7 @@ func TestGroupsAreReplayedAndDiscardedUnderAnyMount(t *testing.T) {
 			b := serveAt(t, st, mount.path, func(h http.Handler) http.Handler { return http.StripPrefix(mount.strip, h) })
 
 			b.open("")
-			if !b.holds(`getComputedStyle(document.body).margin === "0px" && !!document.querySelector(".chart polyline")`) {
+			if !b.holds(`getComputedStyle(document.body).margin === "0px" && !document.getElementById("pulse").hidden`) {
 				t.Error("the style sheet or the script did not load")
 			}
 			b.click("td a.bad")
@@ -77,7 +78,8 @@ func TestGroupsAreReplayedAndDiscardedUnderAnyMount(t *testing.T) {
 func TestChartFollowsTheBacklogAndAdmitsAnOutage(t *testing.T) {
 	t.Parallel()
 	st := billing()
-	st.Publish(seed.Numbered("a", "Order", 5)...)
+	st.Publish(seed.Numbered("a", "Order", 5000)...)
+	st.Record("billing", store.Tally{})
 	var down atomic.Bool
 	b := serveAt(t, st, "/", func(h http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -91,11 +93,11 @@ func TestChartFollowsTheBacklogAndAdmitsAnOutage(t *testing.T) {
 	b.open("")
 	b.do(chromedp.Focus(chromedp.CSS(".do button")))
 
-	st.Publish(seed.Numbered("b", "Order", 1200)...)
-	b.await(`document.getElementById("backlog").textContent === "1,205"`)
+	st.Publish(seed.Numbered("b", "Order", 20)...)
+	b.await(`document.getElementById("backlog").textContent === "5,020"`)
 	for _, chart := range []string{".chart", ".trend"} {
-		if !b.holds(fmt.Sprintf(`(p => p.length > 1 && p[p.length-1].y < p[0].y - 10)(document.querySelector("%s polyline").points)`, chart)) {
-			t.Errorf("the line in %s did not rise", chart)
+		if !b.holds(fmt.Sprintf(`document.querySelector("%s .line").getBoundingClientRect().height > 10`, chart)) {
+			t.Errorf("the line in %s does not show a small change in a large backlog", chart)
 		}
 	}
 	if !b.holds(`document.activeElement.textContent === "Pause"`) {
@@ -120,6 +122,12 @@ func TestHostileTextStaysText(t *testing.T) {
 	msg.Headers, _ = codec.PackHeaders(map[string]string{long: long})
 	st.Dead(long, long, msg, seed.Message("corrupt", long, long, long))
 	st.Schedule(seed.Message("later"+attack, long, long, "{}"), time.Now().Add(time.Hour))
+	st.Define(long, long, long)
+	st.Serve(long, long, long)
+	retry := seed.Message("retry"+attack, long, long, "{}")
+	retry.Tenant = long
+	st.Publish(retry)
+	st.Fail(st.Take(long, long, 1), long, time.Hour)
 	b := serve(t, st)
 	b.look(phone, "dark")
 
@@ -127,6 +135,8 @@ func TestHostileTextStaysText(t *testing.T) {
 	for _, query := range []string{
 		"", "?page=dead&error=" + escaped, "?page=letters", "?page=schedules", "?page=message&q=" + escaped,
 		"?page=message&id=" + escaped, "?page=message&id=corrupt", "?do=discard&consumer=" + escaped, "?page=dead&consumer=x" + escaped,
+		"?page=consumer&consumer=" + escaped, "?page=deliveries&state=retrying&consumer=" + escaped, "?page=tenants&consumer=" + escaped,
+		"?page=periodic", "?page=processes", "?do=erase&key=" + escaped, "?do=backfill&consumer=" + escaped, "?done=cancel&of=" + escaped,
 	} {
 		b.open(query)
 		b.wantText("main", `<script>window.hit=1</script>&amp;`)
@@ -141,7 +151,7 @@ func TestHostileTextStaysText(t *testing.T) {
 	// The live page is built a second way: by copying from a fresh one.
 	b.open("")
 	st.Route("z"+attack, attack)
-	b.await(`document.querySelectorAll("[data-consumer]").length === 2`)
+	b.await(`document.querySelectorAll("[data-key]").length === 2`)
 	b.wantText("tbody tr:last-child .lead", "z"+attack)
 	if b.holds(`!!(window.hit || document.querySelector(".injected"))`) {
 		t.Error("stored text became markup in a live update")

@@ -40,10 +40,10 @@ func TestAHoldAppearsLiveAndIsResumed(t *testing.T) {
 	b.await(`!!document.querySelector(".holds")`)
 	b.wantText("tbody", "fair", "Shared limit: 40 at once, 200/s (burst 20)", "Tenant limit: 4 at once", "1 tenant held")
 	b.wantText(".status .pill", "held")
-	b.wantText(".holds", "billing", "the bank answered 503", "next probe in 59m")
+	b.wantText("[data-key=billing] .holds", "the bank answered 503", "next probe in 59m")
 	b.wantText("#pulse", "Live")
 
-	b.click(".holds button")
+	b.click(".do button")
 	b.wantText(".status", "ok", "1 tenant held")
 	if got := st.Take("billing", "Order", 10); len(got) != 3 {
 		t.Errorf("billing got %d messages, want 3", len(got))
@@ -67,14 +67,14 @@ func TestHeldTenantsArePagedFilteredAndResumed(t *testing.T) {
 	}
 
 	b.open("")
-	b.wantText(".status a", "100,000 tenants held")
-	b.click(".status a")
+	b.wantText(`.status a[href*="page=held"]`, "100,000 tenants held")
+	b.click(`.status a[href*="page=held"]`)
 	wantNames(tenants[:50])
 	b.follow(chromedp.SendKeys(chromedp.CSS("[name=prefix]"), "t777\r"))
 	b.click("[rel=next]")
 	wantNames(tenants[77750:77800])
 	b.click(".holds button")
-	b.wantText(".notice", "no longer held")
+	b.wantText(".notice", "Lifted the hold on tenant t77750")
 	wantNames(tenants[77751:77800])
 }
 

@@ -6,7 +6,9 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/chromedp/chromedp"
@@ -19,7 +21,7 @@ import (
 )
 
 var (
-	screenshot = flag.Bool("screenshot", false, "watch a shop for 75 s, then rewrite docs/images/dashboard.png")
+	screenshot = flag.Bool("screenshot", false, "rewrite docs/images/dashboard.png")
 	gallery    = flag.String("gallery", "", "save every page, on both screens and in both colour schemes, in this directory")
 )
 
@@ -43,77 +45,111 @@ func (s *shop) make(msgType string, n int) []store.Message {
 		s.last++
 		msgs[i] = seed.Message(uuid.Must(uuid.NewV7()).String(), msgType, fmt.Sprint("order-", s.last), fmt.Sprintf(
 			`{"id":"%d","customer":"c-2041","currency":"EUR","total_cents":8450,"gift":false,"items":[{"sku":"KETTLE-2L","quantity":1},{"sku":"MUG-BLUE","quantity":4}]}`, s.last))
-		msgs[i].Headers, _ = codec.PackHeaders(map[string]string{"tenant": "eu-store", "traceparent": "00-7d1c0f3be2a94c58b6e01f92a4d37c15-3fa85f6457174562-01"})
+		msgs[i].Tenant = []string{"eu-store", "eu-store", "us-store", "eu-store", "us-store", "wholesale"}[s.last%6]
+		msgs[i].Headers, _ = codec.PackHeaders(map[string]string{"channel": "web", "traceparent": "00-7d1c0f3be2a94c58b6e01f92a4d37c15-3fa85f6457174562-01"})
 	}
 	return msgs
 }
 
-func (s *shop) work(consumer, msgType string, n int) { s.Complete(s.Take(consumer, msgType, n)) }
-
-func newShop(t *testing.T) *shop {
-	s := &shop{Store: seed.Store{Store: memstore.New()}, last: 8811}
-	s.Order("shipping", store.Ordered)
-	s.Order("search-index", store.LatestOnly)
-	for consumer, types := range map[string][]string{
-		"billing": {placed}, "email": {placed, review}, "shipping": {paid}, "search-index": {stock},
-	} {
-		s.Route(consumer, types...)
-		for pod := range 3 {
-			s.Serve(fmt.Sprint(consumer, pod), consumer, types...)
+// newShop lets a shop trade for the hour that ends now, on a clock that is wound forward.
+// Its busiest minute has about six times perMinute orders.
+func newShop(t *testing.T, perMinute float64) *shop {
+	s, opened := &shop{Store: seed.Store{Store: memstore.New()}, last: 8811}, time.Now().Add(-time.Hour)
+	synctest.Test(t, func(t *testing.T) {
+		time.Sleep(time.Until(opened))
+		s.Order("shipping", store.Ordered)
+		s.Order("search-index", store.LatestOnly)
+		s.Define("daily-report", "shop.ReportDue", "CRON_TZ=Europe/Berlin 0 6 * * *")
+		for consumer, msgType := range consumers {
+			s.Route(consumer, msgType)
+		}
+		for minute := range 60 {
+			time.Sleep(50 * time.Second)
+			s.trade(t, float64(minute), perMinute)
+			time.Sleep(10 * time.Second)
+		}
+		s.Complete(s.Take("email", placed, int(perMinute)))
+		s.Complete(s.Take("analytics", placed, int(perMinute*0.7)))
+	})
+	var serves []store.Subscription
+	for consumer, msgType := range consumers {
+		serves = append(serves, store.Subscription{Consumer: consumer, Type: msgType})
+	}
+	for _, pod := range []string{"shop-7d9f6-2xkqp/1/KJ3M7Q", "shop-7d9f6-h8w4c/1/X2PA6D", "shop-7d9f6-zt5nr/1/B7RE4W"} {
+		if err := s.Capabilities().Admin.Announce(t.Context(), store.AnnounceRequest{Process: pod, Serves: serves, Duration: time.Hour}); err != nil {
+			t.Fatal(err)
 		}
 	}
-
-	first := s.make(placed, 1)
-	s.Publish(first...)
-	s.Fail(s.Take("billing", placed, 1), "charge order: the payment provider answered 503 Service Unavailable", 0)
-	s.Bury(s.Take("billing", placed, 1), timeout)
-	s.Dead("billing", timeout, s.make(placed, 127)...)
-	s.Dead("billing", "charge order: card declined: insufficient funds", s.make(placed, 14)...)
-	s.work("email", placed, 5000)
-	s.Publish(s.make(placed, 2500)...)
-	s.Fail(s.Take("billing", placed, 86), timeout, time.Hour)
+	s.Publish(s.make(placed, 120)...)
+	s.Fail(s.Take("billing", placed, 86), timeout, time.Minute)
 	s.Take("billing", placed, 24)
+	s.Take("analytics", placed, 16)
 	s.Take("email", placed, 6)
-	s.work("email", placed, 5000)
-
-	stuck, behind := s.make(paid, 3), s.make(paid, 3)
-	for i := range behind {
-		behind[i].Key = stuck[i].Key
-	}
-	s.Dead("shipping", "book courier: postcode is outside the delivery area", stuck...)
-	s.Publish(behind...)
-	s.Publish(s.make(paid, 4)...)
-	s.Take("shipping", paid, 4)
-	s.Route("loyalty-v1", paid)
-	if _, err := s.Capabilities().Admin.SetPaused(t.Context(), "search-index", true); err != nil {
-		t.Fatal(err)
-	}
+	s.Complete(s.Take("email", placed, 1<<20))
 	for i, msg := range s.make(review, 6) {
-		if i == 0 {
-			msg.Key = first[0].Key
-		}
+		msg.Key = fmt.Sprint("order-", 8812+i)
 		s.Schedule(msg, time.Now().Add(time.Duration(i*i+1)*5*time.Hour))
 	}
 	return s
 }
 
-// trade runs the shop for a second of a rush that billing cannot keep up with.
-func (s *shop) trade(second float64) {
-	rush := math.Exp(-(second - 34) * (second - 34) / 225)
-	s.work("email", placed, 62)
-	s.work("shipping", paid, 100)
-	s.work("billing", placed, int(8+second*second/75))
-	s.Publish(s.make(placed, int(16+70*rush+7*math.Sin(second/1.7)))...)
-	s.Publish(s.make(paid, int(4+3*math.Sin(second/3)))...)
-	if second > 40 {
-		s.Publish(s.make(stock, 9)...)
+var consumers = map[string]string{"billing": placed, "email": placed, "analytics": placed, "shipping": paid, "search-index": stock}
+
+// trade runs the shop for a minute. There is a rush that analytics cannot keep up with, and
+// near the end billing's payment provider begins to time out.
+func (s *shop) trade(t *testing.T, minute, perMinute float64) {
+	orders := int(perMinute * (2 + 4*math.Exp(-(minute-28)*(minute-28)/90) + 0.25*math.Sin(minute/1.3)))
+	s.Publish(s.make(placed, orders)...)
+	s.Publish(s.make(paid, orders/3)...)
+	s.Publish(s.make(stock, int(perMinute/4))...)
+	tallies := map[string]store.Tally{}
+	work := func(consumer string, n int, end func([]store.Delivery), count func(*store.Tally) *int64) {
+		taken, tally := s.Take(consumer, consumers[consumer], n), tallies[consumer]
+		end(taken)
+		*count(&tally) += int64(len(taken))
+		for _, d := range taken {
+			tally.Dispatches, tally.Waited, tally.Ran = tally.Dispatches+1, tally.Waited+store.Seconds(d.Waited.Seconds()+0.01), tally.Ran+0.12
+		}
+		tallies[consumer] = tally
+	}
+	bury := func(consumer string, n int, cause string) {
+		work(consumer, n, func(taken []store.Delivery) {
+			for i, d := range taken {
+				s.Bury(taken[i:i+1], strings.Replace(cause, "order", d.Message.Key, 1))
+			}
+		}, func(t *store.Tally) *int64 { return &t.Dead })
+	}
+	switch {
+	case minute >= 52:
+		work("billing", orders/2, func(taken []store.Delivery) { s.Fail(taken, timeout, 0) }, func(t *store.Tally) *int64 { return &t.Failed })
+		bury("billing", orders/5, timeout)
+	case minute == 0:
+		bury("billing", 14, "charge order: card declined: insufficient funds")
+	case minute == 40:
+		bury("shipping", 3, "book courier for order: postcode is outside the delivery area")
+	case minute == 47:
+		if _, err := s.Capabilities().Admin.SetPaused(t.Context(), "search-index", true); err != nil {
+			t.Fatal(err)
+		}
+	}
+	for consumer := range consumers {
+		most := 1 << 20
+		if consumer == "analytics" {
+			most = int(3.6 * perMinute)
+		}
+		work(consumer, most, s.Complete, func(t *store.Tally) *int64 { return &t.Completed })
+	}
+	for consumer, tally := range tallies {
+		s.Record(consumer, tally)
 	}
 }
 
 func TestEveryPageFitsBothScreens(t *testing.T) {
 	t.Parallel()
-	s := newShop(t)
-	s.trade(50)
+	if testing.Short() {
+		t.Skip("-short leaves out the tests that need a browser")
+	}
+	s := newShop(t, 10)
 	restrain(t, s, timeout, "", "acme", "Globex Corporation", "initech-eu")
 	b := serve(t, s)
 	b.open("?page=letters")
@@ -128,7 +164,9 @@ func TestEveryPageFitsBothScreens(t *testing.T) {
 	for name, query := range map[string]string{
 		"consumers": "", "groups": "?page=dead", "group": group, "letters": "?page=letters&error=declined", "message": message,
 		"search": "?page=message&q=order-8812", "schedules": "?page=schedules", "confirm": group + "&do=discard", "error": "?page=dead&consumer=biling",
-		"held": "?page=held&consumer=billing",
+		"held": "?page=held&consumer=billing", "consumer": "?page=consumer&consumer=billing", "week": "?page=consumer&consumer=analytics&span=week",
+		"retrying": "?page=deliveries&consumer=billing&state=retrying", "tenants": "?page=tenants&consumer=analytics", "periodic": "?page=periodic",
+		"processes": "?page=processes", "backfill": "?do=backfill&step=form&consumer=shipping", "erase": "?do=erase&key=order-8812",
 	} {
 		b.open(query)
 		for _, size := range []screen{desktop, phone} {
@@ -145,20 +183,17 @@ func TestEveryPageFitsBothScreens(t *testing.T) {
 	}
 }
 
+// This rewrites the picture in the README:
+//
+//	go test ./integration/browser -run Screenshot -screenshot
 func TestScreenshot(t *testing.T) {
 	if !*screenshot {
 		t.Skip("rewrites the picture in the docs; ask for it with -screenshot")
 	}
-	s := newShop(t)
-	b := serve(t, s)
+	b := serve(t, newShop(t, 400))
 	b.do(chromedp.EmulateViewport(desktop.width, desktop.height, chromedp.EmulateScale(2)))
 	b.open("")
-	tick := time.Tick(time.Second)
-	for second := range 75 {
-		<-tick
-		s.trade(float64(second))
-	}
-	b.wantText("tbody", "behind", "unserved", "paused")
+	b.wantText("tbody", "dying", "failing", "behind", "blocked", "paused")
 	b.save("../../docs/images/dashboard.png")
 }
 
@@ -166,5 +201,13 @@ func (b *tab) save(path string) {
 	b.t.Helper()
 	if err := os.WriteFile(path, run(b, chromedp.FullScreenshot(100)), 0o644); err != nil {
 		b.t.Fatal(err)
+	}
+}
+
+// shoot adds the present page to the gallery, if one is wanted.
+func (b *tab) shoot(name string) {
+	b.t.Helper()
+	if *gallery != "" {
+		b.save(filepath.Join(*gallery, name+".png"))
 	}
 }

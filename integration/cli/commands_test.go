@@ -15,6 +15,7 @@ import (
 
 	"github.com/msgflux-go/msgflux/internal/codec"
 	"github.com/msgflux-go/msgflux/internal/seed"
+	"github.com/msgflux-go/msgflux/store"
 )
 
 func TestFromBacklogToReplay(t *testing.T) {
@@ -27,12 +28,12 @@ func TestFromBacklogToReplay(t *testing.T) {
 		st.Complete(st.Take("email", "Order", 1))
 		st.Dead("billing", "timeout", seed.Numbered("t", "Order", 1100)...)
 
-		sh.typed(0, "stats").says("billing ok 1 0 0 0 0 1,101 -", "email unserved 0 1,100", "No live process handles Order for email")
+		sh.typed(0, "stats").says("billing dying 1 0 0 0 0 1,101 -", "email unserved 0 1,100", "1,101 given up", "email unserved no live process handles Order")
 		sh.typed(0, "show order-8812").says("billing: dead, 1 attempt", "card declined", "email: completed", `"total": 4200`)
 		sh.typed(0, "dead groups --since 1h").says("1,100 billing Order", "1 billing Order")
 		sh.typed(0, "dead list --until 1h").says("No dead letters match")
 
-		cursor := regexp.MustCompile(`--cursor \S+`).FindString(sh.typed(0, "--limit 2 dead --error timeout list").says("t0", "t1").stderr)
+		cursor := regexp.MustCompile(`--cursor \S+`).FindString(sh.typed(0, "--limit 2 dead --error timeout list").says("t0", "t1", "2 of 1,100").stderr)
 		sh.typed(0, "dead list --limit 1 --error timeout "+cursor).says("t2").omits("t1")
 
 		sh.typed(2, "dead replay").says("--all")
@@ -99,21 +100,23 @@ func TestJSON(t *testing.T) {
 		msg.Headers = []byte(`{"a":"b"}`)
 		st.Dead("billing", "no", msg, seed.Message("m2", "Order", "", "\xff"))
 		st.Schedule(seed.Message("s1", "Order", "", "{}"), time.Now().Add(time.Hour))
-		const delivery = `"deliveries":[{"consumer":"billing","state":"dead","attempts":1,"retry_at":null,"errors":[{"at":T,"error":"no"}]}]}],"more":false}`
+		const delivery = `"deliveries":[{"consumer":"billing","state":"dead","attempts":1,"retry_at":null,"errors":[{"at":T,"error":"no"}]}],` +
+			`"due_at":null,"ttl_seconds":0,"codec":"","payload_bytes":%d}],"more":false,"next_cursor":"","first_in_line":[]}`
 		for _, c := range [][2]string{
-			{"stats", `{"consumers":[{"name":"billing","status":"unserved","paused":false,"order":"unordered","types":[{"name":"Order","processes":0}],` +
+			{"stats", `{"consumers":[{"name":"billing","status":"unserved","paused":false,"order":"unordered","types":[{"name":"Order","processes":0,"broadcast":false}],` +
 				`"backlog":0,"pending":0,"blocked":0,"failed":0,"processing":0,"dead":2,"oldest_due_seconds":0,"fair":false,` +
-				`"shared_limit":{"concurrency":0,"per_second":0,"burst":0},"tenant_limit":{"concurrency":0,"per_second":0,"burst":0},"hold":null,"held_tenants":0}]}`},
+				`"shared_limit":{"concurrency":0,"per_second":0,"burst":0},"tenant_limit":{"concurrency":0,"per_second":0,"burst":0},"hold":null,"held_tenants":0,` +
+				`"troubles":["dying","unserved"],"oldest_unfinished_seconds":0,"keys_held":0,"debounce":null,"last_5_minutes":{"completed":0,"failed":0,"dead":2},"flow":null}]}`},
 			{"show m1", `{"messages":[{"id":"m1","type":"Order","key":"k","tenant":"","published_at":T,"scheduled_for":null,"cancelled":false,"headers":{"a":"b"},` +
-				`"headers_error":"","payload":{"n":12345678901234567890},"payload_error":"","payload_base64":null,` + delivery},
+				`"headers_error":"","payload":{"n":12345678901234567890},"payload_error":"","payload_base64":null,` + fmt.Sprintf(delivery, 27)},
 			{"show m2", `{"messages":[{"id":"m2","type":"Order","key":"","tenant":"","published_at":T,"scheduled_for":null,"cancelled":false,"headers":{},` +
-				`"headers_error":"","payload":null,"payload_error":"payload is not valid JSON","payload_base64":"/w==",` + delivery},
-			{"dead groups", `{"groups":[{"group":"8974479f4e74","consumer":"billing","type":"Order","error":"no","count":2,"first_died_at":T,"last_died_at":T}],"more":false}`},
-			{"dead list --id m1", `{"dead_letters":[{"id":"m1","consumer":"billing","type":"Order","key":"k","attempts":1,"error":"no","died_at":T}],"next_cursor":""}`},
+				`"headers_error":"","payload":null,"payload_error":"payload is not valid JSON","payload_base64":"/w==",` + fmt.Sprintf(delivery, 1)},
+			{"dead groups", `{"groups":[{"group":"8974479f4e74","consumer":"billing","type":"Order","error":"no","count":2,"first_died_at":T,"last_died_at":T,"cause":"no","estimated":false}],"more":false}`},
+			{"dead list --id m1", `{"dead_letters":[{"id":"m1","consumer":"billing","type":"Order","key":"k","attempts":1,"error":"no","died_at":T}],"next_cursor":"","total":1,"total_estimated":false}`},
 			{"dead replay --id m1", `{"replayed":1}`},
 			{"dead discard --all --yes", `{"discarded":1}`},
-			{"dead list", `{"dead_letters":[],"next_cursor":""}`},
-			{"scheduled list", `{"schedules":[{"id":"s1","type":"Order","key":"","due_at":T}],"next_cursor":""}`},
+			{"dead list", `{"dead_letters":[],"next_cursor":"","total":0,"total_estimated":false}`},
+			{"scheduled list", `{"schedules":[{"id":"s1","type":"Order","key":"","due_at":T}],"next_cursor":"","total":1,"total_estimated":false}`},
 			{"scheduled cancel s1 --yes", `{"cancelled":"s1"}`},
 			{"pause billing", `{"consumer":"billing","paused":true}`},
 			{"unsubscribe billing --yes", `{"consumer":"billing","discarded":1}`},
@@ -137,6 +140,9 @@ func TestStoredTextCannotDriveTheTerminal(t *testing.T) {
 	st.Dead(text, text, msg, seed.Message("corrupt", text, text, text+"\x9b"))
 	st.Schedule(seed.Message("s"+text, text, text, "{}"), time.Now().Add(time.Hour))
 	restrain(t, st, text, text, text, text)
+	st.Define(text, text, text)
+	st.Serve(text, text, text)
+	st.Record(text, store.Tally{Completed: 1})
 
 	raw := func(r rune) bool {
 		return r == unicode.ReplacementChar || !unicode.IsGraphic(r) && r != '\n' && r != '\t'
@@ -155,6 +161,13 @@ func TestStoredTextCannotDriveTheTerminal(t *testing.T) {
 	check(0, "dead", "groups")
 	check(0, "scheduled", "list")
 	check(0, "held", text)
+	check(0, "deliveries", text)
+	check(0, "tenants", text)
+	check(0, "history")
+	check(0, "periodic")
+	check(0, "processes")
+	check(4, "erase", "--id", text)
+	check(6, "run-now", text)
 	check(0, "show", "of-"+text)
 	check(0, "resume", text, "--tenant", text)
 	check(0, "pause", text)
@@ -177,6 +190,7 @@ func TestUsage(t *testing.T) {
 	for _, name := range []string{
 		"stats", "held", "show", "dead groups", "dead list", "dead replay", "dead discard", "scheduled list",
 		"scheduled cancel", "pause", "resume", "unsubscribe", "migrate", "dashboard",
+		"history", "deliveries", "tenants", "periodic", "processes", "cancel", "run-now", "erase", "backfill",
 	} {
 		sh.typed(0, "help "+name).says("Usage: msgflux "+name, "--store STORE")
 	}
@@ -196,6 +210,11 @@ func TestUsage(t *testing.T) {
 		"resume billing --tenant --json":          "value is missing",
 		"resume billing --tenant= --tenant a":     "given twice",
 		"pause billing --tenant acme":             "no flag --tenant",
+		"erase --yes":                             "either --id or --key",
+		"erase --id a --key b --yes":              "either --id or --key",
+		"deliveries billing --state stuck":        "waiting, running, retrying",
+		"deliveries":                              "a consumer or a key",
+		"history --since 9d":                      "8 days",
 		"stats --schema x":                        "for PostgreSQL",
 		"dashboard --port 70000":                  "0 to 65535",
 		"migrate --sql --dialect mysql":           "postgres or sqlite",

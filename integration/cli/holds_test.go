@@ -82,12 +82,12 @@ func TestJSONOfHolds(t *testing.T) {
 		const hold = `"since":T,"next_probe_at":T,"error":"down"}`
 		for _, c := range [][2]string{
 			{"stats", `"fair":true,"shared_limit":{"concurrency":40,"per_second":0,"burst":0},` +
-				`"tenant_limit":{"concurrency":0,"per_second":2.5,"burst":5},"hold":{` + hold + `,"held_tenants":1}`},
+				`"tenant_limit":{"concurrency":0,"per_second":2.5,"burst":5},"hold":{` + hold + `,"held_tenants":1,`},
 			{"show of-acme", `"tenant":"acme"`},
-			{"held billing", `{"held_tenants":[{"tenant":"acme",` + hold + `],"next_cursor":""}`},
+			{"held billing", `{"held_tenants":[{"tenant":"acme",` + hold + `],"next_cursor":"","total":1,"total_estimated":false}`},
 			{"resume billing --tenant acme", `{"consumer":"billing","tenant":"acme","was_held":true}`},
 			{"resume billing --tenant acme", `{"consumer":"billing","tenant":"acme","was_held":false}`},
-			{"held billing", `{"held_tenants":[],"next_cursor":""}`},
+			{"held billing", `{"held_tenants":[],"next_cursor":"","total":0,"total_estimated":false}`},
 		} {
 			r := sh.typed(0, "--json "+c[0])
 			r.stdout = jsonTimes.ReplaceAllString(r.stdout, "T")

@@ -7,6 +7,8 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/msgflux-go/msgflux/store"
@@ -120,4 +122,33 @@ func (s Store) settle(taken []store.Delivery, outcome store.Outcome) {
 func (s Store) Dead(consumer, cause string, msgs ...store.Message) {
 	s.Publish(msgs...)
 	s.Bury(s.Take(consumer, msgs[0].Type, len(msgs)), cause)
+}
+
+// Word spells a number in letters, to make errors that differ in their cause.
+func Word(n int) string {
+	return strings.Map(func(digit rune) rune { return digit - '0' + 'g' }, strconv.Itoa(n))
+}
+
+// Record reports what a process has done for a consumer over the last minute.
+func (s Store) Record(consumer string, tally store.Tally) {
+	check(s.Capabilities().History.Record(context.Background(), store.RecordRequest{Tallies: map[string]store.Tally{consumer: tally}, Ago: 30 * time.Second}))
+}
+
+// Broadcast subscribes a consumer to the broadcasts of types.
+func (s Store) Broadcast(consumer string, types ...string) {
+	must(s.Subscribe(context.Background(), store.SubscribeRequest{AddBroadcast: subscriptions(consumer, types)}))
+}
+
+// Define records a periodic message.
+func (s Store) Define(name, msgType, spec string) {
+	must(s.Capabilities().Periodic.Define(context.Background(), store.DefineRequest{Name: name, Spec: spec, Type: msgType}))
+}
+
+// Keyed is [Numbered], with one key for all.
+func Keyed(prefix, msgType, key string, n int) []store.Message {
+	msgs := Numbered(prefix, msgType, n)
+	for i := range msgs {
+		msgs[i].Key = key
+	}
+	return msgs
 }
