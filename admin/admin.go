@@ -51,6 +51,7 @@ const callTimeout = 30 * time.Second
 
 // Client operates one store.
 type Client struct {
+	store store.Store
 	admin store.Admin
 	// Any of these may be nil.
 	scheduler store.Scheduler
@@ -74,7 +75,7 @@ func New(st store.Store) (*Client, error) {
 		return nil, fmt.Errorf("admin: %T lacks the Admin capability: %w", st, errors.ErrUnsupported)
 	}
 	return &Client{
-		admin: caps.Admin, scheduler: caps.Scheduler, wakeups: caps.Wakeups, holds: caps.Holds,
+		store: st, admin: caps.Admin, scheduler: caps.Scheduler, wakeups: caps.Wakeups, holds: caps.Holds,
 		history: caps.History, inspector: caps.Inspector, operator: caps.Operator,
 	}, nil
 }

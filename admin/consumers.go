@@ -143,9 +143,18 @@ func (c *Client) Consumer(ctx context.Context, name string) (store.ConsumerStatu
 	return store.ConsumerStatus{}, unknown("consumer", name, names)
 }
 
-// checkKnown tells a mistyped name from a true "nothing". It counts the whole
-// backlog, so it is asked only once a list has come back empty.
+// checkKnown tells a mistyped name from a true "nothing". It is asked only once a list has
+// come back empty, and counts the whole backlog only if no subscription has the names.
 func (c *Client) checkKnown(ctx context.Context, consumer, msgType string) error {
+	if consumer == "" && msgType == "" {
+		return nil
+	}
+	subs, err := call(ctx, "list subscriptions", c.store.Subscribe, store.SubscribeRequest{})
+	if err != nil || slices.ContainsFunc(subs.All, func(s store.Subscription) bool {
+		return (consumer == "" || consumer == s.Consumer) && (msgType == "" || msgType == s.Type)
+	}) {
+		return err
+	}
 	var types []string
 	switch {
 	case consumer != "":

@@ -19,7 +19,8 @@ type Flow struct {
 	// Growth is how fast the unfinished work has grown since it was last counted, by the
 	// history or by this client's overviews. It is negative while that work shrinks.
 	Growth float64
-	// ClearIn is how long the unfinished work lasts at that pace. It is zero unless it shrinks.
+	// ClearIn is how long the unfinished work lasts at that pace. It is zero unless that
+	// work shrinks, and while the consumer is paused, held or without a process.
 	ClearIn time.Duration
 }
 
@@ -41,10 +42,12 @@ type earlier struct {
 
 func (e earlier) usable() bool { return e.age >= youngestCount && e.age <= oldestCount }
 
-func flowOf(unfinished int64, points []store.Point, now time.Time, base earlier) Flow {
-	f := averageFlow(points, now)
+func flowOf(unfinished int64, points []store.Point, now time.Time, look earlier) Flow {
+	f, base := averageFlow(points, now), look
 	for _, p := range points {
-		if counted := (earlier{p.Backlog, now.Sub(p.CountedAt)}); counted.usable() && (!base.usable() || counted.age < base.age) {
+		// A slow consumer may show no change between two overviews, and yet be moving.
+		counted := earlier{p.Backlog, now.Sub(p.CountedAt)}
+		if counted.usable() && (!look.usable() || look.n == unfinished || counted.age < look.age) {
 			base = counted
 		}
 	}

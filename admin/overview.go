@@ -125,6 +125,9 @@ func (h *Health) judge() {
 		}
 	}
 	tried := served && !h.Paused && h.Hold == nil
+	if !tried {
+		h.Flow.ClearIn = 0
+	}
 	often := h.Failures > 0 && 10*h.Failures >= h.Completions && unfinished(h.ConsumerStatus) > 0
 	// This shows an outage within seconds, long before it weighs in the history.
 	piling := float64(h.Failed) >= max(1, float64(h.Processing), 3*float64(h.Completions)/recent.Seconds())

@@ -89,7 +89,7 @@ type scale struct{ low, high float64 }
 // a change of thousands would not show beside a million.
 func scaleFor(least, most, finest float64) scale {
 	for unit := finest; ; unit *= 10 {
-		for _, step := range []float64{unit, 2 * unit, 3 * unit, 4 * unit, 5 * unit} {
+		for _, step := range []float64{unit, 2 * unit, 3 * unit, 4 * unit, 5 * unit, 6 * unit, 8 * unit} {
 			if low := math.Floor(least/unit) * unit; low+2*step >= most {
 				if low <= step {
 					if 2*step < most {
@@ -151,7 +151,7 @@ func (t timeline) backlog(present int64, known bool) (line, area string, s scale
 	if known {
 		samples = append(samples, sample{t.Now, float64(present)})
 	}
-	return t.line(samples, 1, false)
+	return t.line(samples, 10, false) // a handful of messages is no peak
 }
 
 func (t timeline) trend(present int64) string {

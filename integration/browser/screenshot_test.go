@@ -68,8 +68,6 @@ func newShop(t *testing.T, perMinute float64) *shop {
 			s.trade(t, float64(minute), perMinute)
 			time.Sleep(10 * time.Second)
 		}
-		s.Complete(s.Take("email", placed, int(perMinute)))
-		s.Complete(s.Take("analytics", placed, int(perMinute*0.7)))
 	})
 	var serves []store.Subscription
 	for consumer, msgType := range consumers {
@@ -80,12 +78,13 @@ func newShop(t *testing.T, perMinute float64) *shop {
 			t.Fatal(err)
 		}
 	}
-	s.Publish(s.make(placed, 120)...)
+	s.Publish(s.make(placed, 110)...)
 	s.Fail(s.Take("billing", placed, 86), timeout, time.Minute)
 	s.Take("billing", placed, 24)
+	s.Complete(s.Take("analytics", placed, 110+int(perMinute/2)))
 	s.Take("analytics", placed, 16)
-	s.Take("email", placed, 6)
-	s.Complete(s.Take("email", placed, 1<<20))
+	s.Complete(s.Take("email", placed, 107))
+	s.Take("email", placed, 3)
 	for i, msg := range s.make(review, 6) {
 		msg.Key = fmt.Sprint("order-", 8812+i)
 		s.Schedule(msg, time.Now().Add(time.Duration(i*i+1)*5*time.Hour))
@@ -135,7 +134,7 @@ func (s *shop) trade(t *testing.T, minute, perMinute float64) {
 	for consumer := range consumers {
 		most := 1 << 20
 		if consumer == "analytics" {
-			most = int(3.6 * perMinute)
+			most = int(3.2 * perMinute)
 		}
 		work(consumer, most, s.Complete, func(t *store.Tally) *int64 { return &t.Completed })
 	}

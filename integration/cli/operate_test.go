@@ -27,7 +27,7 @@ func TestFromTroubleToItsCause(t *testing.T) {
 		st.Fail(st.Take("billing", "Order", 2), "bank is down", time.Hour)
 		st.Record("billing", store.Tally{Completed: 5, Failed: 2, Dispatches: 8, Waited: 16, Ran: 2})
 
-		sh.typed(0, "stats").says("BACKLOG billing dying,failing,blocked", "2 failures and 5 completions", "1 key stuck")
+		sh.typed(0, "stats").says("BACKLOG billing dying,failing,blocked", "2 of 9 tries failed", "1 key stuck")
 		sh.typed(5, "stats --check --json").says(`"troubles":["dying","failing","blocked"]`, "in trouble: billing")
 		sh.typed(0, "dead groups").says("2 billing Order", "order <n>: card declined")
 		sh.typed(0, "deliveries billing --state retrying --limit 1").says("r0 billing Order - retrying 1", "in 59m", "bank is down", "1 of 2")

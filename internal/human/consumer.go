@@ -58,19 +58,19 @@ func ConditionOf(h admin.Health) Condition {
 func Reason(h admin.Health, trouble admin.Trouble) string {
 	switch trouble {
 	case admin.Dying:
-		return Number(h.Deaths) + " given up in the last 5 minutes"
+		return Number(h.Deaths) + " given up in 5 minutes"
 	case admin.Failing:
 		if h.Failures == 0 {
 			return Number(h.Failed) + " retrying"
 		}
-		return fmt.Sprintf("%s and %s in the last 5 minutes", Count(h.Failures, "failure"), Count(h.Completions, "completion"))
+		return fmt.Sprintf("%s of %s tries failed in 5 minutes", Number(h.Failures), Number(h.Failures+h.Completions+h.Deaths))
 	case admin.Unserved:
 		if len(h.Types) == 0 {
 			return "it has work left and no subscription"
 		}
 		return "no live process handles " + Line(strings.Join(h.UnservedTypes, ", "))
 	case admin.Held:
-		return "its partner is down, and the next probe is " + NextProbe(*h.Hold, time.Now())
+		return "it waits for a partner that is down"
 	case admin.Blocked:
 		return Count(h.KeysHeld, "key") + " stuck behind a dead letter"
 	}
@@ -90,6 +90,8 @@ func Outlook(h admin.Health) string {
 		return "clear in " + Duration(h.Flow.ClearIn)
 	case h.Flow.Growth > 0:
 		return "growing by " + Rate(h.Flow.Growth)
+	case h.Flow.Growth < 0:
+		return "stopped"
 	case h.Flow.Known:
 		return "not shrinking"
 	}
