@@ -17,21 +17,24 @@
 // it again, so handlers should be idempotent or use [CompleteInTx]. Processes that
 // share a store share the work, and a publisher needs none of the consumers' code.
 //
+// A [Broadcast] consumer gets each message in every process that runs it.
+//
 // # Failure
 //
 // A handler that returns an error or panics is called again after a wait
 // ([WithRetry]), within one timeout ([WithTimeout]). If that dispatch fails, an
 // at-most-once message is dropped ([WithDropHandler]) and an at-least-once message
 // goes back to the store for later ([WithRedelivery]). A handler steers this with
-// [Permanent] and [RetryAfter].
+// [Permanent] and [RetryAfter]. [WithBreaker] and [Unavailable] wait out a partner's outage.
 //
 // # Message types
 //
 // A type is stored under its short name, such as "shop.OrderPlaced"; T and *T are
-// the same type. Two optional methods describe a message further:
+// the same type. Three optional methods describe a message further:
 //
-//	MessageType() string // the stored name, which lets the Go type be renamed
-//	MessageKey() string  // the key, for Ordered and LatestOnly consumers
+//	MessageType() string   // the stored name, which lets the Go type be renamed
+//	MessageKey() string    // the key, for Ordered and LatestOnly consumers
+//	MessageTenant() string // whose work it is, for Fair consumers
 //
 // A message arrives whole or is refused. If encoding/json would lose or alter a
 // part of it, [Register] or the publish returns an error that names the field.
@@ -39,7 +42,9 @@
 // # More
 //
 // [InTx] publishes inside the caller's transaction. [Bus.Schedule] and [Every]
-// publish later. [Ordered], [LatestOnly] and [WithRateLimit] shape how a consumer
-// runs. Spans and metrics go to OpenTelemetry. Package msgfluxtest tests code
-// that uses a bus, and packages admin and dashboard operate one.
+// publish later, and [WithTTL] keeps a message from running too late. [Ordered],
+// [LatestOnly], [Debounce], [Fair] and [WithSharedLimit] shape how a consumer runs.
+// [RegisterBatch] handles many messages in one call, and [WithCodec] replaces JSON.
+// Spans and metrics go to OpenTelemetry. Package msgfluxtest tests code that uses a
+// bus, and packages admin and dashboard operate one.
 package msgflux

@@ -131,9 +131,9 @@ func (o capacityOption) apply(dst *int) error {
 }
 
 // WithConcurrency limits this consumer's handlers that run at once in this
-// process. The default is the bus's parallelism, less a quarter of it when
-// there are several consumers, so that one cannot take every slot. It is
-// never more than [WithMaxParallelism].
+// process. The default is all of [WithMaxParallelism] for a bus's only consumer.
+// With several it is three quarters of that, so that one cannot take every slot.
+// It is never more than WithMaxParallelism.
 func WithConcurrency(n int) ConsumerOption {
 	return consumerOption(func(c *consumerConfig) error { return set(&c.concurrency, n, 1, maxHandlers, "WithConcurrency") })
 }
