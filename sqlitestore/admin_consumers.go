@@ -1,8 +1,8 @@
 package sqlitestore
 
 import (
+	"cmp"
 	"context"
-	"time"
 
 	"github.com/msgflux-go/msgflux/store"
 )
@@ -11,27 +11,34 @@ import (
 const unsubscribeBatch = 2000
 
 const (
+	// listedRoutes has the routes whose consumers are reported on. A broadcast subscription has the id 0.
+	listedRoutes = `(
+		SELECT id, consumer, type, subscribed FROM msgflux_routes r
+		WHERE subscribed OR EXISTS (SELECT 1 FROM msgflux_deliveries INDEXED BY msgflux_deliveries_due WHERE route = r.id)
+		UNION ALL
+		SELECT 0, consumer, type, 1 FROM msgflux_broadcast_routes)`
+
 	selectRoutes = `
 		SELECT c.name, c.ordering, c.paused, r.id, r.type, r.subscribed, coalesce(a.processes, 0)
-		FROM msgflux_routes r
+		FROM ` + listedRoutes + ` r
 		JOIN msgflux_consumers c ON c.id = r.consumer
 		LEFT JOIN (SELECT consumer, type, count(*) AS processes FROM msgflux_announcements WHERE until > ? GROUP BY 1, 2) a
 			ON a.consumer = c.name AND a.type = r.type
-		WHERE r.subscribed OR EXISTS (SELECT 1 FROM msgflux_deliveries d WHERE d.route = r.id)
-		ORDER BY c.name, r.type`
+		ORDER BY c.name, r.type, r.id = 0`
 
-	// countDeliveries reads three ranges of one index, and no row of the table.
-	countDeliveries = `
-		SELECT overdue.total - overdue.failed + later.total - later.failed - later.leased,
-			parked.total - parked.dead, later.leased, overdue.failed + later.failed, parked.dead,
-			(SELECT ?2 - min(due) FROM msgflux_deliveries WHERE route = ?1 AND due <= ?2)
-		FROM (SELECT count(*) AS total, count(*) FILTER (WHERE state = ` + failed + `) AS failed
-				FROM msgflux_deliveries WHERE route = ?1 AND due <= ?2) overdue,
-			(SELECT count(*) AS total, count(*) FILTER (WHERE state = ` + failed + `) AS failed,
-					count(*) FILTER (WHERE state = ` + leased + `) AS leased
-				FROM msgflux_deliveries WHERE route = ?1 AND due > ?2) later,
-			(SELECT count(*) AS total, count(*) FILTER (WHERE state <> ` + blocked + `) AS dead
-				FROM msgflux_deliveries WHERE route = ?1 AND due IS NULL) parked`
+	onRoute = ` FROM msgflux_deliveries INDEXED BY msgflux_deliveries_due WHERE route = ?1`
+
+	// These count three ranges of one index, and read no row of the table.
+	countOverdue = `SELECT count(*), count(*) FILTER (WHERE state = ` + failed + `), min(seq)` + onRoute + ` AND due <= ?2`
+	countLater   = `
+		SELECT count(*), count(*) FILTER (WHERE state = ` + failed + `), min(seq), count(*) FILTER (WHERE state = ` + leased + `)` +
+		onRoute + ` AND due > ?2`
+	countParked = `
+		SELECT count(*), count(*) FILTER (WHERE state = ` + blocked + `), count(*) FILTER (WHERE state = ` + deadFirst + `)` +
+		onRoute + ` AND due IS NULL`
+
+	firstBlocked = `SELECT seq` + onRoute + ` AND due IS NULL AND state = ` + blocked + ` ORDER BY seq`
+	firstDueTime = `SELECT due` + onRoute + ` AND due <= ?2 ORDER BY due`
 
 	isSubscribed = `EXISTS (SELECT 1 FROM msgflux_routes r WHERE r.consumer = msgflux_consumers.id AND r.subscribed)`
 
@@ -60,21 +67,42 @@ func (a admin) Consumers(ctx context.Context) ([]store.ConsumerStatus, error) {
 				addGates(s, &all[len(all)-1])
 			}
 			c := &all[len(all)-1]
+			route := row.ColumnInt64(3)
 			if row.ColumnBool(5) {
-				c.Types = append(c.Types, store.TypeStatus{Name: row.ColumnText(4), Processes: row.ColumnInt(6)})
+				c.Types = append(c.Types, store.TypeStatus{Name: row.ColumnText(4), Processes: row.ColumnInt(6), Broadcast: route == 0})
 			}
-			addCounts(s, row.ColumnInt64(3), c)
+			if route != 0 {
+				addCounts(s, route, c)
+			}
 		}
 	})
 	return answer("consumers", all, err)
 }
 
 func addCounts(s *session, route int64, c *store.ConsumerStatus) {
-	for row := range s.rows(countDeliveries, route, s.now) {
-		for i, count := range []*int64{&c.Pending, &c.Blocked, &c.Processing, &c.Failed, &c.Dead} {
-			*count += row.ColumnInt64(i)
+	var oldest int64 // a Seq
+	for row := range s.rows(countOverdue, route, s.now) {
+		total, failed := row.ColumnInt64(0), row.ColumnInt64(1)
+		c.Pending, c.Failed, oldest = c.Pending+total-failed, c.Failed+failed, row.ColumnInt64(2)
+		if total > 0 {
+			c.OldestDue = max(c.OldestDue, s.since(s.integer(firstDueTime, route, s.now)))
 		}
-		c.OldestDue = max(c.OldestDue, time.Duration(row.ColumnInt64(5))*time.Microsecond)
+	}
+	for row := range s.rows(countLater, route, s.now) {
+		total, failed, running := row.ColumnInt64(0), row.ColumnInt64(1), row.ColumnInt64(3)
+		c.Pending, c.Failed, c.Processing = c.Pending+total-failed-running, c.Failed+failed, c.Processing+running
+		oldest = earlier(oldest, row.ColumnInt64(2))
+	}
+	for row := range s.rows(countParked, route) {
+		total, blocked := row.ColumnInt64(0), row.ColumnInt64(1)
+		c.Dead, c.Blocked, c.KeysHeld = c.Dead+total-blocked, c.Blocked+blocked, c.KeysHeld+row.ColumnInt64(2)
+		if blocked > 0 {
+			oldest = earlier(oldest, s.integer(firstBlocked, route))
+		}
+	}
+	if oldest != 0 {
+		// A Seq is about the time at which it was given out, which does for an erased message.
+		c.Oldest = max(c.Oldest, s.since(cmp.Or(s.integer(selectStoredAt, oldest), oldest)))
 	}
 }
 
@@ -91,6 +119,7 @@ func (a admin) Unsubscribe(ctx context.Context, req store.UnsubscribeRequest) (s
 	err := a.db.write(ctx, synced, func(s *session) {
 		consumer := consumerIDs{}.of(s, req.Consumer)
 		res.Ended = s.exec(`UPDATE msgflux_routes SET subscribed = 0 WHERE subscribed AND id IN (`+theseRoutes+`)`, consumer, req.Type)
+		res.Ended += s.exec(`DELETE FROM msgflux_broadcast_routes WHERE consumer = ?1 AND ?2 IN ('', type)`, consumer, req.Type)
 		if !hasSubscription(s, consumer) {
 			s.exec(`UPDATE msgflux_consumers SET paused = 0 WHERE id = ?`, consumer)
 			endHolds(s, consumer)

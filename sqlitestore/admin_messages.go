@@ -16,23 +16,25 @@ const (
 	withSchedule = ` LEFT JOIN msgflux_schedules s` + byScheduleID + `ON s.id = m.id `
 	byKey        = ` INDEXED BY msgflux_messages_key`
 
-	findByID       = selectStatus + byMessageID + withSchedule + `WHERE m.id = ? LIMIT ?`
-	findUnpromoted = selectStatus + byKey + withSchedule + `WHERE m.key = ? AND m.seq < 0 ORDER BY m.seq LIMIT ?`
-	findByKey      = selectStatus + byKey + withSchedule + `WHERE m.key = ? AND m.seq > 0 ORDER BY m.seq DESC LIMIT ?`
+	findByID       = selectStatus + byMessageID + withSchedule + `WHERE m.id = ?1 AND (?3 = 0 OR m.seq > 0 AND m.seq < ?3) LIMIT ?2`
+	findUnpromoted = selectStatus + byKey + withSchedule + `WHERE m.key = ?1 AND m.seq < 0 AND ?3 = 0 ORDER BY m.seq LIMIT ?2`
+	findByKey      = selectStatus + byKey + withSchedule + `
+		WHERE m.key = ?1 AND m.seq > 0 AND m.seq < iif(?3, ?3, 1 << 62) ORDER BY m.seq DESC LIMIT ?2`
+
+	// stateName spells the state of the delivery d at the time ?2. It is NULL if there is no d.
+	stateName = `CASE d.state
+		WHEN ` + pending + ` THEN '` + string(store.Pending) + `'
+		WHEN ` + failed + ` THEN '` + string(store.Failed) + `'
+		WHEN ` + leased + ` THEN iif(d.due > ?2, '` + string(store.Processing) + `', '` + string(store.Pending) + `')
+		WHEN ` + deadFirst + ` THEN '` + string(store.DeadLettered) + `'
+		WHEN ` + dead + ` THEN '` + string(store.DeadLettered) + `'
+		WHEN ` + blocked + ` THEN '` + string(store.Blocked) + `'
+		END`
 
 	// A consumer of the message with no row in either table completed it at the
 	// first try.
 	selectDeliveryStatus = `
-		SELECT c.id, c.name,
-			CASE d.state
-				WHEN ` + pending + ` THEN '` + string(store.Pending) + `'
-				WHEN ` + failed + ` THEN '` + string(store.Failed) + `'
-				WHEN ` + leased + ` THEN iif(d.due > ?2, '` + string(store.Processing) + `', '` + string(store.Pending) + `')
-				WHEN ` + deadFirst + ` THEN '` + string(store.DeadLettered) + `'
-				WHEN ` + dead + ` THEN '` + string(store.DeadLettered) + `'
-				WHEN ` + blocked + ` THEN '` + string(store.Blocked) + `'
-				ELSE coalesce(f.state, '` + string(store.Completed) + `')
-			END,
+		SELECT c.id, c.name, coalesce(` + stateName + `, f.state, '` + string(store.Completed) + `'),
 			coalesce(d.attempts, f.attempts, 1), d.due
 		FROM json_each((SELECT consumers FROM msgflux_messages WHERE seq = ?1)) got
 		CROSS JOIN msgflux_consumers c ON c.id = got.value
@@ -60,8 +62,8 @@ func (a admin) Find(ctx context.Context, req store.FindRequest) ([]store.Message
 	var found []store.MessageStatus
 	err := a.db.read(ctx, a.db.reports, func(s *session) {
 		for _, query := range queries {
-			for row := range s.rows(query, value, req.Limit-len(found)) {
-				m := store.MessageStatus{Message: scanMessage(row), Seq: row.ColumnInt64(9), Cancelled: row.ColumnBool(11)}
+			for row := range s.rows(query, value, req.Limit-len(found), req.Before) {
+				m := store.MessageStatus{Message: scanMessage(s, row), Seq: row.ColumnInt64(9), Cancelled: row.ColumnBool(11)}
 				if m.Seq > 0 {
 					m.Deliveries = deliveryStatuses(s, m.Seq)
 				} else if !m.Cancelled {
@@ -86,7 +88,7 @@ func deliveryStatuses(s *session, seq int64) []store.DeliveryStatus {
 }
 
 func scanFailure(row *sqlite3.Stmt) store.Failure {
-	return store.Failure{At: timeAt(row.ColumnInt64(0)), Error: row.ColumnText(1)}
+	return store.Failure{At: scanTime(row, 0), Error: row.ColumnText(1)}
 }
 
 func (a admin) Schedules(ctx context.Context, req store.SchedulesRequest) ([]store.Schedule, error) {

@@ -20,13 +20,14 @@ const (
 		OR EXISTS (SELECT 1 FROM msgflux_holds WHERE consumer = c.id AND epoch = 0 AND tenant = ''))`
 
 	selectClaimant = `
-		SELECT c.id, c.ordering <> 0, EXISTS (SELECT 1` + lineUpsOf + `c.id), NOT c.paused AND ` + isGated + `
+		SELECT c.id, c.ordering <> 0, EXISTS (SELECT 1` + lineUpsOf + `c.id), NOT c.paused AND ` + isGated + `,
+			NOT c.paused AND ` + isDebounced + `
 		FROM msgflux_consumers c WHERE c.name = ?`
 
 	// There is no LIMIT: the index gives the order, and the reader stops. With a join in
 	// place of the subqueries, stale statistics make SQLite sort the whole backlog.
 	selectDue = `
-		SELECT due, seq, state, consumer FROM msgflux_deliveries INDEXED BY msgflux_deliveries_due
+		SELECT due, seq, state, route, consumer FROM msgflux_deliveries INDEXED BY msgflux_deliveries_due
 		WHERE due <= ?3 AND route = (
 			SELECT id FROM msgflux_routes
 			WHERE type = ?2 AND consumer = (SELECT id FROM msgflux_consumers WHERE name = ?1 AND NOT paused))
@@ -55,8 +56,8 @@ func (s *Store) Claim(ctx context.Context, req store.ClaimRequest) (store.ClaimR
 		for _, want := range req.Wants {
 			c := loadClaimant(s, want)
 			work := c.hasWork(s, want)
-			if c.gated != nil && !work {
-				res.Gates = append(res.Gates, c.gated.report(s))
+			if !work {
+				c.addGate(s, want, false, &res)
 			}
 			// The sync also covers the completion that let a line move on. Under a limit,
 			// claims are small and frequent, so only those with lines to keep pay for one.
@@ -85,12 +86,13 @@ func (s *Store) Claim(ctx context.Context, req store.ClaimRequest) (store.ClaimR
 type claimant struct {
 	id                int64
 	ordered, liningUp bool
+	debounced         bool   // and not paused
 	gated             *gated // nil if it is paused, or has neither a share nor a hold
 }
 
 func loadClaimant(s *session, want store.Want) (c claimant) {
 	for row := range s.rows(selectClaimant, want.Consumer) {
-		c = claimant{id: row.ColumnInt64(0), ordered: row.ColumnBool(1), liningUp: row.ColumnBool(2)}
+		c = claimant{id: row.ColumnInt64(0), ordered: row.ColumnBool(1), liningUp: row.ColumnBool(2), debounced: row.ColumnBool(4)}
 		if row.ColumnBool(3) {
 			c.gated = loadGated(s, c.id, want)
 		}
@@ -117,44 +119,59 @@ func (c claimant) claim(s *session, req store.ClaimRequest, want store.Want, res
 	case c.gated != nil:
 		more = c.gated.claim(s, req, res)
 	default:
-		more = claimLongestDue(s, req, want, res)
+		more = c.claimLongestDue(s, req, want, res)
 	}
 	if more {
 		res.More = append(res.More, want.Consumer)
 	}
-	switch {
-	case c.gated == nil:
-	case more:
-		res.Gates = append(res.Gates, store.Gate{Consumer: want.Consumer, Share: c.gated.Share})
-	default:
-		res.Gates = append(res.Gates, c.gated.report(s))
+	c.addGate(s, want, more, res)
+}
+
+// addGate reports on a consumer that has a share, a hold or a debounce.
+func (c claimant) addGate(s *session, want store.Want, more bool, res *store.ClaimResult) {
+	if c.gated == nil && !c.debounced {
+		return
 	}
+	gate := store.Gate{Consumer: want.Consumer}
+	if c.gated != nil {
+		gate.Share = c.gated.Share
+	}
+	if c.gated != nil && !more {
+		gate.Next = c.gated.untilOpen(s)
+	}
+	if c.debounced && !more {
+		gate.Next = earlier(gate.Next, untilNextDue(s, c.id, want.Types))
+	}
+	res.Gates = append(res.Gates, gate)
 }
 
 // claimLongestDue is the claim of a consumer that has no share and no hold.
-func claimLongestDue(s *session, req store.ClaimRequest, want store.Want, res *store.ClaimResult) (more bool) {
+func (c claimant) claimLongestDue(s *session, req store.ClaimRequest, want store.Want, res *store.ClaimResult) (more bool) {
 	limit := min(want.Limit, maxClaim)
-	due := longestDue(s, want, limit+1)
-	for placeLapsed(s, due) {
-		due = longestDue(s, want, limit+1)
-	}
-	return len(lease(s, req, want, firstOf(due, limit), res)) < len(due)
+	r := newSieve(s, c.id, want).sift(s, res, func() round { return round{picks: firstOf(longestDue(s, want, limit+1), limit+1)} })
+	return len(lease(s, req, want, firstOf(r.picks, limit), res)) < len(r.picks) || r.unfinished
 }
 
 // lease takes the candidates in their order, as far as want.MaxBytes allows. It adds
 // them to the result, and returns that part of it.
 func lease(s *session, req store.ClaimRequest, want store.Want, picks []candidate, res *store.ClaimResult) []store.Delivery {
 	before, bytes := len(res.Deliveries), 0
-	for run := range runs(picks, func(a, b candidate) bool { return b.seq == a.seq+1 }) {
+	for run := range runs(picks, consecutive) {
 		first, last, consumer := run[0].seq, run[0].seq, run[0].consumer
 		for row := range s.rows(selectRun, first, run[len(run)-1].seq, consumer) {
 			last = row.ColumnInt64(0)
+			pick := run[last-first]
 			d := store.Delivery{
 				Lease:  store.Lease{Consumer: want.Consumer, Seq: last, Token: req.Token},
 				Counts: store.Counts{Attempts: row.ColumnInt(1), Failures: row.ColumnInt(2), Lapses: row.ColumnInt(3)},
+				Joins:  pick.joins,
+				Waited: s.since(pick.due),
 			}
 			for stored := range s.rows(selectMessage, last) {
-				d.Message = scanMessage(stored)
+				d.Message = scanMessage(s, stored)
+			}
+			if d.Message.TTL != 0 && !s.exists(selectExemption, last, consumer) {
+				d.ExpiresIn = timeLeft(s, d.Message)
 			}
 			res.Deliveries = append(res.Deliveries, d)
 			if bytes += len(d.Message.Payload); bytes >= want.MaxBytes {
@@ -170,14 +187,18 @@ func lease(s *session, req store.ClaimRequest, want store.Want, picks []candidat
 }
 
 type candidate struct {
-	due, seq, consumer int64
-	state              int
+	due, seq, route, consumer int64
+	state                     int
+	joins                     bool       // it is in the batch of the one before it
+	tenant                    *contender // nil unless the consumer is fair
 }
 
-// scanCandidate reads a due time, a Seq and a state.
+// scanCandidate reads a due time, a Seq, a state and a route.
 func scanCandidate(row *sqlite3.Stmt, consumer int64) candidate {
-	return candidate{row.ColumnInt64(0), row.ColumnInt64(1), consumer, row.ColumnInt(2)}
+	return candidate{due: row.ColumnInt64(0), seq: row.ColumnInt64(1), state: row.ColumnInt(2), route: row.ColumnInt64(3), consumer: consumer}
 }
+
+func consecutive(a, b candidate) bool { return b.seq == a.seq+1 }
 
 func byDueTime(a, b candidate) int {
 	return cmp.Or(cmp.Compare(a.due, b.due), cmp.Compare(a.seq, b.seq))
@@ -189,7 +210,7 @@ func longestDue(s *session, want store.Want, n int) []candidate {
 	for _, messageType := range want.Types {
 		enough := len(all) + n
 		for row := range s.rows(selectDue, want.Consumer, messageType, s.now) {
-			all = append(all, scanCandidate(row, row.ColumnInt64(3)))
+			all = append(all, scanCandidate(row, row.ColumnInt64(4)))
 			if len(all) >= enough {
 				break
 			}

@@ -14,31 +14,29 @@ const (
 		WHERE epoch = ?1 AND route = ?2 AND wake IS NULL ORDER BY turn`
 
 	selectTenantsDue = `
-		SELECT due, seq, state FROM msgflux_queues` + byQueue + thisTenant + ` AND route = ?3 AND due <= ?4 ORDER BY due, seq`
+		SELECT due, seq, state, route FROM msgflux_queues` + byQueue + thisTenant + ` AND route = ?3 AND due <= ?4 ORDER BY due, seq`
 )
 
 // contender is a tenant that one claim may serve.
 type contender struct {
 	tenant
 	standing turns.Standing
-	room     int         // how many its limit and its hold let through
+	room     int         // how many batches its limit and its hold let through
 	probing  bool        // it has a hold whose time is up
-	due      []candidate // the first of its due deliveries
-	taken    int
+	due      []candidate // its next batches, as far as they have been read
+	taken    int         // batches
 }
 
-// round is one claim's choice among the tenants of a fair consumer.
+// round is one claim's choice of deliveries.
 type round struct {
 	picks []candidate
-	// served has the tenant of each pick.
-	served []*contender
 	// idle has the tenants that are awake and should sleep.
 	idle []tenant
-	// unfinished says that so many were idle that the search stopped early.
+	// unfinished says that the search stopped early, for all the idle tenants or expired messages.
 	unfinished bool
 }
 
-// takeTurns chooses up to n deliveries, and changes nothing.
+// takeTurns chooses up to n batches, and changes nothing.
 func (g *gated) takeTurns(s *session, n int) round {
 	var r round
 	var queue turns.Queue[*contender]
@@ -46,28 +44,45 @@ func (g *gated) takeTurns(s *session, n int) round {
 	for _, c := range contenders {
 		queue.Add(c, c.standing)
 	}
-	for first := queue.First(); first != nil && len(r.picks) < n; first = queue.First() {
+	for first, turn := queue.First(), 0; first != nil && turn < n; first = queue.First() {
 		first.Remove()
 		c := first.Tenant
-		if c.taken == len(c.due) { // read its fair part of the claim, and twice as much each time after
-			c.due = g.dueOf(s, c.name, min(c.room, max(2*c.taken, n/len(contenders)+2)))
-		}
-		if c.taken >= len(c.due) {
+		batch := g.nextBatch(s, c, n/len(contenders)+1)
+		if len(batch) == 0 {
 			continue
 		}
-		pick := c.due[c.taken]
-		if c.probing || g.hold.exists() {
-			pick = chooseProbe(g.dueOf(s, c.name, store.ProbeSearch))
+		for _, pick := range batch {
+			pick.tenant = c
+			r.picks = append(r.picks, pick)
 		}
-		r.picks, r.served = append(r.picks, pick), append(r.served, c)
+		turn++
 		if c.taken++; c.taken < c.room {
-			queue.Add(c, turns.Standing{Running: c.standing.Running + c.taken, LastTurn: g.lastTurn + int64(len(r.picks))})
+			queue.Add(c, turns.Standing{Running: c.standing.Running + c.taken, LastTurn: g.lastTurn + int64(turn)})
 		}
 	}
 	return r
 }
 
-// contenders finds the tenants among which n deliveries are shared. On each route it
+// nextBatch returns what a tenant gets at its next turn. It reads the tenant's fair part of
+// the claim at first, and twice as much each time after.
+func (g *gated) nextBatch(s *session, c *contender, fairPart int) []candidate {
+	if c.probing || g.hold.exists() {
+		if due := g.dueOf(s, c.name, store.ProbeSearch); len(due) > 0 {
+			return []candidate{chooseProbe(firstOf(due, store.ProbeSearch))}
+		}
+		return nil
+	}
+	if len(c.due) == 0 {
+		n, size := min(c.room, max(2*c.taken, fairPart)), g.batchSize()
+		all := inBatches(g.dueOf(s, c.name, n*size), size, n)
+		c.due = all[len(firstBatches(all, c.taken)):]
+	}
+	batch := firstBatches(c.due, 1)
+	c.due = c.due[len(batch):]
+	return batch
+}
+
+// contenders finds the tenants among which n batches are shared. On each route it
 // stops at the nth that has nothing running, since those go before all that follow. The
 // ones that it passes on the way hold a lease each, so there are no more of them than leases.
 func (g *gated) contenders(s *session, n int, r *round) []*contender {
@@ -105,7 +120,7 @@ func (g *gated) consider(s *session, name string, lastTurn int64, r *round) *con
 	c := &contender{tenant: g.loadTenant(s, name), standing: turns.Standing{Running: running, LastTurn: lastTurn}}
 	c.room = min(room, c.bucket.Available(g.Tenant, timeAt(s.now)))
 	h := loadHold(s, g.scopeOf(name))
-	if c.due = g.dueOf(s, name, 1); len(c.due) == 0 || c.room == 0 || h.until > s.now {
+	if len(g.dueOf(s, name, 1)) == 0 || c.room == 0 || h.until > s.now {
 		r.idle = append(r.idle, c.tenant)
 		return nil
 	}
@@ -118,7 +133,7 @@ func (g *gated) consider(s *session, name string, lastTurn int64, r *round) *con
 	return c
 }
 
-// dueOf returns the first n due deliveries of a tenant, over all the wanted routes.
+// dueOf merges a tenant's first n due deliveries on each of the wanted routes.
 func (g *gated) dueOf(s *session, name string, n int) []candidate {
 	var all []candidate
 	for _, route := range g.routes {
@@ -130,13 +145,19 @@ func (g *gated) dueOf(s *session, name string, n int) []candidate {
 		}
 	}
 	slices.SortFunc(all, byDueTime)
-	return firstOf(all, n)
+	return all
 }
 
 // recordTurns charges the tenants for the deliveries that were leased, which are the
 // first of the round's picks, and puts the idle ones to sleep.
 func (g *gated) recordTurns(s *session, r round, leased []store.Delivery) {
-	for i, c := range r.served[:len(leased)] {
+	var served []*contender
+	for i, pick := range r.picks[:len(leased)] {
+		if pick.joins {
+			continue
+		}
+		c := pick.tenant
+		served = append(served, c)
 		g.lastTurn++
 		c.lastTurn = g.lastTurn
 		c.bucket.Take(g.Tenant, timeAt(s.now), 1)
@@ -144,8 +165,8 @@ func (g *gated) recordTurns(s *session, r round, leased []store.Delivery) {
 			recordProbe(s, g.scopeOf(c.name), leased[i].Lease)
 		}
 	}
-	firstTurn := g.lastTurn - int64(len(leased)) + 1
-	for i, c := range r.served[:len(leased)] {
+	firstTurn := g.lastTurn - int64(len(served)) + 1
+	for i, c := range served {
 		if c.lastTurn == firstTurn+int64(i) { // once for each tenant
 			g.saveTenant(s, c.tenant)
 		}

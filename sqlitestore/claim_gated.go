@@ -11,7 +11,7 @@ import (
 // selectRunning lists the leases that count against a limit, the first to end first.
 const selectRunning = `
 	SELECT due, tenant FROM msgflux_queues INDEXED BY msgflux_queues_leased
-	WHERE epoch = ?1 AND state = ` + leased + ` AND due > ?2 ORDER BY due`
+	WHERE epoch = ?1 AND state = ` + leased + ` AND joins = 0 AND due > ?2 ORDER BY due`
 
 // gated is what one claim knows of a consumer that has a share or is held as a whole.
 type gated struct {
@@ -47,7 +47,7 @@ func loadGated(s *session, consumer int64, want store.Want) *gated {
 	return g
 }
 
-// room is how many deliveries the consumer's own limit and hold let through.
+// room is how many batches the consumer's own limit and hold let through.
 func (g *gated) room(s *session) int {
 	room := min(roomUnder(g.Consumer.Concurrency, g.running), g.bucket.Available(g.Consumer, timeAt(s.now)))
 	switch {
@@ -87,26 +87,25 @@ func (g *gated) hasWork(s *session) bool {
 // claim may find more at once.
 func (g *gated) claim(s *session, req store.ClaimRequest, res *store.ClaimResult) (more bool) {
 	more = g.Fair && !g.doChores(s, g.routes)
-	limit := min(g.want.Limit, maxClaim)
+	limit := min(g.want.Limit, max(maxClaim/g.batchSize(), 1))
 	n := min(limit+1, g.room(s))
 	if n == 0 {
 		return more
 	}
-	r := g.choose(s, n)
-	for placeLapsed(s, r.picks) {
-		r = g.choose(s, n)
-	}
-	leased := lease(s, req, g.want, firstOf(r.picks, limit), res)
+	sv := newSieve(s, g.consumer, g.want)
+	sv.dueOf = g.dueOf
+	r := sv.sift(s, res, func() round { return g.choose(s, n) })
+	leased := lease(s, req, g.want, firstBatches(r.picks, limit), res)
 	if g.Fair {
 		g.recordTurns(s, r, leased)
 	}
 	if len(leased) > 0 {
-		g.charge(s, leased, s.after(req.Duration))
+		g.charge(s, r.picks, leased, s.after(req.Duration))
 	}
 	return more || r.unfinished || len(leased) < len(r.picks)
 }
 
-// choose picks up to n deliveries, in the order to run them.
+// choose picks up to n batches, in the order to run them.
 func (g *gated) choose(s *session, n int) round {
 	if g.Fair {
 		names, more := g.overslept(s, g.routes, n+choreBatch)
@@ -118,7 +117,7 @@ func (g *gated) choose(s *session, n int) round {
 		return r
 	}
 	if !g.hold.exists() {
-		return round{picks: firstOf(longestDue(s, g.want, n), n)}
+		return round{picks: inBatches(longestDue(s, g.want, n*g.batchSize()), g.batchSize(), n)}
 	}
 	if due := longestDue(s, g.want, store.ProbeSearch); len(due) > 0 {
 		return round{picks: []candidate{chooseProbe(due)}}
@@ -131,12 +130,19 @@ func chooseProbe(due []candidate) candidate {
 	return due[max(0, slices.IndexFunc(due, func(c candidate) bool { return c.state != stateFailed }))]
 }
 
-// charge counts new leases against the consumer's limit and hold.
-func (g *gated) charge(s *session, leased []store.Delivery, end int64) {
-	g.running += len(leased)
+// charge counts new leases against the consumer's limit and hold. They are the first of picks.
+func (g *gated) charge(s *session, picks []candidate, leased []store.Delivery, end int64) {
+	batches := len(leased)
+	for i, d := range leased {
+		if d.Joins {
+			batches--
+			s.exec(joinBatch, g.epoch, d.Message.Tenant, picks[i].route, end, d.Lease.Seq)
+		}
+	}
+	g.running += batches
 	g.firstEnd = earlier(g.firstEnd, end)
 	if g.Fair || g.Consumer.PerSecond > 0 {
-		g.bucket.Take(g.Consumer, timeAt(s.now), len(leased))
+		g.bucket.Take(g.Consumer, timeAt(s.now), batches)
 		g.saveUse(s)
 	}
 	if g.hold.exists() {
@@ -145,21 +151,19 @@ func (g *gated) charge(s *session, leased []store.Delivery, end int64) {
 	}
 }
 
-// report describes the consumer once nothing more can be claimed for now.
-func (g *gated) report(s *session) store.Gate {
-	gate := store.Gate{Consumer: g.want.Consumer, Share: g.Share}
+// untilOpen gives [store.Gate.Next] once nothing more can be claimed for now.
+func (g *gated) untilOpen(s *session) time.Duration {
 	if len(longestDue(s, g.want, 1)) == 0 {
-		return gate
+		return 0
 	}
 	// Whatever is due has been kept back. The consumer's own obstacles must all be gone.
 	opens := max(g.hold.until, g.hold.probeEnd)
 	if roomUnder(g.Consumer.Concurrency, g.running) == 0 {
 		opens = max(opens, g.firstEnd)
 	}
-	gate.Next = max(s.until(opens), g.bucket.UntilToken(g.Consumer, timeAt(s.now)))
-	if gate.Next == 0 {
-		// Each tenant then sleeps, or waits for one of its leases to end.
-		gate.Next = max(s.until(earlier(g.nextWake(s, g.routes), g.firstEnd)), time.Microsecond)
+	if next := max(s.until(opens), g.bucket.UntilToken(g.Consumer, timeAt(s.now))); next > 0 {
+		return next
 	}
-	return gate
+	// Each tenant then sleeps, or waits for one of its leases to end.
+	return max(s.until(earlier(g.nextWake(s, g.routes), g.firstEnd)), time.Microsecond)
 }

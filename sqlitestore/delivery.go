@@ -93,9 +93,14 @@ func (d delivery) remove(s *session, as store.State) {
 	}
 }
 
+// recordError is followed by recordDeath if the delivery dies of the error.
 func (d delivery) recordError(s *session, text string) {
 	s.exec(insertError, d.seq, d.consumer, s.now, text)
-	s.exec(`UPDATE msgflux_deliveries SET last_error = last_insert_rowid()`+thisDelivery, d.seq, d.consumer)
+	id := s.conn.raw.LastInsertRowID()
+	s.exec(`UPDATE msgflux_deliveries SET last_error = ?3`+thisDelivery, d.seq, d.consumer, id)
+	if watermark(s, errorsMark) == id-1 { // or an error of an older release has yet to be looked at
+		setWatermark(s, errorsMark, id)
+	}
 	for _, id := range collect(s.rows(selectSurplusErrors, d.seq, d.consumer, store.KeptErrors), scanInteger) {
 		s.exec(`DELETE FROM msgflux_errors WHERE id = ?`, id)
 	}

@@ -2,7 +2,6 @@ package sqlitestore
 
 import (
 	"context"
-	"time"
 
 	"github.com/msgflux-go/msgflux/store"
 )
@@ -60,7 +59,7 @@ func (f fleet) Declare(ctx context.Context, req store.DeclareRequest) (store.Dec
 func agree(s *session, consumer int64, name string, terms store.Terms) store.Terms {
 	for row := range s.rows(selectDeclared, consumer, s.now) {
 		terms.Order = terms.Order.Stricter(store.Order(row.ColumnInt(0)))
-		terms.Retention = max(terms.Retention, time.Duration(row.ColumnInt64(1))*time.Microsecond)
+		terms.Retention = max(terms.Retention, scanDuration(row, 1))
 	}
 	if s.exists(selectUndeclared, name, s.now) {
 		terms.Order = terms.Order.Stricter(orderOf(s, consumer))

@@ -23,10 +23,11 @@ const (
 		FROM msgflux_holds` + thisHold
 
 	raiseHold = `
-		INSERT INTO msgflux_holds (consumer, epoch, tenant, since, until, span, error) VALUES (?1, ?2, ?3, ?4, ?4 + ?5, ?5, ?6)
-		ON CONFLICT DO UPDATE SET until = max(until, ?4 + ?5), span = ?5, error = ?6`
+		INSERT INTO msgflux_holds (consumer, epoch, tenant, since, until, span, error, error_seq)
+		VALUES (?1, ?2, ?3, ?4, ?4 + ?5, ?5, ?6, ?7)
+		ON CONFLICT DO UPDATE SET until = max(until, ?4 + ?5), span = ?5, error = ?6, error_seq = ?7`
 
-	renewHold  = `UPDATE msgflux_holds SET until = max(until, ?6 + span), error = ?7` + thisHold + byProbe
+	renewHold  = `UPDATE msgflux_holds SET until = max(until, ?6 + span), error = ?7, error_seq = ?4` + thisHold + byProbe
 	deleteHold = `DELETE FROM msgflux_holds` + thisHold
 
 	// holdsOfEpoch takes a consumer and an epoch.
@@ -93,6 +94,9 @@ func (h holds) Change(ctx context.Context, changes []store.HoldChange) error {
 			if !ok || !hasSubscription(s, sh.consumer) {
 				continue
 			}
+			if change.Error != "" && isErased(s, change.Probe) {
+				change.Error = store.ErasedError
+			}
 			if changeHold(s, at, change); change.Scope.OfTenant {
 				sh.reconsider(s, at.tenant)
 			}
@@ -107,7 +111,7 @@ func hasSubscription(s *session, consumer int64) bool {
 func changeHold(s *session, at scope, c store.HoldChange) {
 	switch {
 	case c.Action == store.RaiseHold:
-		s.exec(raiseHold, at.consumer, at.epoch, at.tenant, s.now, s.notBefore(c.For)-s.now, c.Error)
+		s.exec(raiseHold, at.consumer, at.epoch, at.tenant, s.now, s.notBefore(c.For)-s.now, c.Error, c.Probe.Seq)
 	case c.Action == store.LiftHold && c.Probe == store.Lease{}:
 		s.exec(deleteHold, at.consumer, at.epoch, at.tenant)
 	case c.Action != store.LiftHold && c.Action != store.RenewHold:
@@ -138,8 +142,14 @@ func (h holds) Check(ctx context.Context, req store.CheckRequest) (store.CheckRe
 			if at, ok := sh.find(sc); ok && loadHold(s, at).exists() {
 				res.Held = append(res.Held, sc)
 			}
-			if !sc.OfTenant && s.exists(`SELECT 1 FROM msgflux_consumers WHERE id = ? AND paused`, sh.consumer) {
+			if sc.OfTenant {
+				continue
+			}
+			if s.exists(`SELECT 1 FROM msgflux_consumers WHERE id = ? AND paused`, sh.consumer) {
 				res.Paused = append(res.Paused, sc.Consumer)
+			}
+			for row := range s.rows(selectMarkedLeases, sh.consumer) {
+				res.Cancelled = append(res.Cancelled, store.DeliveryRef{Seq: row.ColumnInt64(0), Consumer: sc.Consumer})
 			}
 		}
 	})
@@ -162,10 +172,10 @@ func scanHold(row *sqlite3.Stmt, sc store.Scope) store.Hold {
 	return store.Hold{Scope: sc, Since: timeAt(row.ColumnInt64(1)), Until: timeAt(row.ColumnInt64(2)), Error: row.ColumnText(3)}
 }
 
-// addGates fills in a consumer's share and holds.
+// addGates fills in a consumer's share, debounce and holds.
 func addGates(s *session, c *store.ConsumerStatus) {
 	sh := loadShare(s, consumerIDs{}.of(s, c.Name))
-	c.Share = sh.Share
+	c.Share, c.Debounce = sh.Share, loadDebounce(s, sh.consumer)
 	for row := range s.rows(listHolds, sh.consumer, 0, "", 1) {
 		c.Hold = new(scanHold(row, store.Scope{Consumer: c.Name}))
 	}

@@ -3,6 +3,7 @@ package sqlitestore
 import (
 	"context"
 	"slices"
+	"time"
 
 	"github.com/ncruces/go-sqlite3"
 
@@ -23,9 +24,11 @@ const (
 		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
 		ON CONFLICT (id) DO NOTHING`
 
-	// messageColumns is what scanMessage reads.
-	messageColumns = `m.id, m.type, m.key, m.nonce, m.published_at, m.encoding, m.headers, m.payload,
-		(SELECT tenant FROM msgflux_attributes WHERE seq = m.seq)`
+	insertAttributes = `INSERT INTO msgflux_attributes (seq, tenant, due_at, ttl) VALUES (?, ?, ?, nullif(?, 0))`
+
+	// contentColumns is what scanContent reads, and messageColumns what scanMessage reads.
+	contentColumns = `m.id, m.type, m.key, m.nonce, m.published_at, m.encoding, m.headers, m.payload`
+	messageColumns = contentColumns + `, (SELECT seq FROM msgflux_attributes WHERE seq = m.seq)`
 )
 
 // Insert implements [store.Store].
@@ -38,15 +41,16 @@ type leaser struct{ db *database }
 
 func (l leaser) InsertLeased(ctx context.Context, req store.LeasedInsertRequest) (store.LeasedInsertResult, error) {
 	var res store.LeasedInsertResult
-	err := l.db.write(ctx, synced, func(s *session) { res = insertOffered(s, req) })
+	err := l.db.write(ctx, synced, func(s *session) { res = insertOffered(s, req, nil) })
 	return answer("insert", res, err)
 }
 
-func insert(s *session, messages ...store.Message) store.InsertResult {
-	return insertOffered(s, store.LeasedInsertRequest{InsertRequest: store.InsertRequest{Messages: messages}}).InsertResult
+// insert takes the due time of an occurrence, and nil for other messages.
+func insert(s *session, due *time.Time, messages ...store.Message) store.InsertResult {
+	return insertOffered(s, store.LeasedInsertRequest{InsertRequest: store.InsertRequest{Messages: messages}}, due).InsertResult
 }
 
-func insertOffered(s *session, req store.LeasedInsertRequest) store.LeasedInsertResult {
+func insertOffered(s *session, req store.LeasedInsertRequest, due *time.Time) store.LeasedInsertResult {
 	var res store.LeasedInsertResult
 	res.Placements = make([]store.Placement, len(req.Messages))
 	offered, taken := map[string][]int{}, map[string][]int{}
@@ -57,11 +61,11 @@ func insertOffered(s *session, req store.LeasedInsertRequest) store.LeasedInsert
 	first := s.integer(reserveSeqs, s.now, len(req.Messages))
 	for i, m := range req.Messages {
 		seq, to := first+int64(i), router.fanOut(m.Type)
-		if len(to.routes) == 0 {
+		if len(to.routes)+len(to.readers) == 0 {
 			res.Placements[i] = store.Placement{Status: store.Unrouted}
 			continue
 		}
-		if !putMessage(s, seq, to.consumers, m) {
+		if !putMessage(s, seq, to.consumers, m, due) {
 			res.Placements[i] = duplicate(s, m.ID)
 			if res.Placements[i].HolderNonce != m.Nonce {
 				res.Placements[i].Holder = loadMessage(s, m.ID)
@@ -69,6 +73,7 @@ func insertOffered(s *session, req store.LeasedInsertRequest) store.LeasedInsert
 			continue
 		}
 		res.Placements[i] = store.Placement{Status: store.Stored, Seq: seq}
+		router.broadcast(to, seq)
 		for _, r := range to.routes {
 			if _, ok := slices.BinarySearch(offered[r.name], i); ok && !r.declines && !r.linesUp(m.Key) {
 				router.lease(r, seq, req.Token, req.Duration)
@@ -87,17 +92,39 @@ func insertOffered(s *session, req store.LeasedInsertRequest) store.LeasedInsert
 	return res
 }
 
-// putMessage reports false if the id is taken.
-func putMessage(s *session, seq int64, consumers string, m store.Message) bool {
+// putMessage reports false if the id is taken. due is nil but for a schedule or an occurrence.
+func putMessage(s *session, seq int64, consumers string, m store.Message, due *time.Time) bool {
 	stored := s.exec(insertMessage, seq, s.now, consumers, m.ID, m.Type, optional(m.Key), m.Nonce,
 		m.PublishedAt.UnixMicro(), int(m.Encoding), m.Headers, m.Payload) == 1
-	if stored && m.Tenant != "" {
-		s.exec(`INSERT INTO msgflux_attributes (seq, tenant) VALUES (?, ?)`, seq, m.Tenant)
+	var dueAt any
+	if due != nil {
+		dueAt = due.UnixMicro()
+	} else if m.TTL != 0 {
+		dueAt = s.now
+	}
+	if stored && (m.Tenant != "" || dueAt != nil) {
+		s.exec(insertAttributes, seq, optional(m.Tenant), dueAt, m.TTL.Microseconds())
 	}
 	return stored
 }
 
-func scanMessage(row *sqlite3.Stmt) store.Message {
+func scanMessage(s *session, row *sqlite3.Stmt) store.Message {
+	m := scanContent(row)
+	if seq := row.ColumnInt64(8); seq != 0 {
+		m = withAttributes(s, m, `SELECT tenant, due_at, ttl FROM msgflux_attributes WHERE seq = ?`, seq)
+	}
+	return m
+}
+
+// withAttributes adds the tenant, the due time and the TTL that a query selects.
+func withAttributes(s *session, m store.Message, query string, seq int64) store.Message {
+	for row := range s.rows(query, seq) {
+		m.Tenant, m.DueAt, m.TTL = row.ColumnText(0), scanTime(row, 1), scanDuration(row, 2)
+	}
+	return m
+}
+
+func scanContent(row *sqlite3.Stmt) store.Message {
 	return store.Message{
 		ID:          row.ColumnText(0),
 		Type:        row.ColumnText(1),
@@ -107,13 +134,12 @@ func scanMessage(row *sqlite3.Stmt) store.Message {
 		Encoding:    uint8(row.ColumnInt(5)),
 		Headers:     row.ColumnBlob(6, nil),
 		Payload:     row.ColumnBlob(7, nil),
-		Tenant:      row.ColumnText(8),
 	}
 }
 
 func loadMessage(s *session, id string) *store.Message {
 	for row := range s.rows(`SELECT `+messageColumns+` FROM msgflux_messages m WHERE m.id = ?`, id) {
-		return new(scanMessage(row))
+		return new(scanMessage(s, row))
 	}
 	return nil
 }

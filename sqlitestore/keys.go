@@ -28,10 +28,12 @@ const (
 		INSERT OR FAIL INTO msgflux_deliveries (seq, consumer, route, state, ordering, key)
 		VALUES (?, ?, ?, ` + blocked + `, ?, ?)`
 
-	// A negative token is the end of a delay; see block.
+	// A negative token is the end of a delay; see block and isQuieting.
 	unblock = `
 		UPDATE OR FAIL msgflux_deliveries
-		SET state = iif(token < 0, ` + failed + `, ` + pending + `), due = iif(token < 0, -token, ?3), token = NULL` + thisDelivery
+		SET state = iif(token < 0 AND last_error > 0, ` + failed + `, ` + pending + `),
+			due = CASE WHEN ` + isQuieting + ` THEN max(-token, ?3) WHEN token < 0 THEN -token ELSE ?3 END,
+			token = iif(` + isQuieting + `, token, NULL)` + thisDelivery
 
 	// sameValue selects the LatestOnly deliveries of one type and key.
 	sameValue = selectDeliveries + `INDEXED BY msgflux_deliveries_latest WHERE ordering = 3 AND route = ?1 AND key = ?2`
@@ -84,7 +86,10 @@ func (r route) linesUp(key string) bool { return key != "" && r.order != store.U
 func joinLine(s *session, r route, seq int64, key string) {
 	s.exec(insertBlocked, seq, r.consumer, r.id, int(r.order), key)
 	due := s.now
-	if r.order == store.LatestOnly {
+	if r.debounce != (store.Debounce{}) {
+		debounce(s, r, seq, key)
+		supersede(s, r.id, key, seq)
+	} else if r.order == store.LatestOnly {
 		due = supersede(s, r.id, key, seq)
 	}
 	delivery{consumer: r.consumer, key: key}.advanceLine(s, due)

@@ -40,7 +40,8 @@ const (
 	// its delay in token. It is negated there, since a lease's token is positive.
 	block = `
 		UPDATE OR FAIL msgflux_deliveries
-		SET token = iif(state = ` + failed + `, -due, NULL), state = ` + blocked + `, due = NULL` + thisDelivery
+		SET token = CASE WHEN state = ` + failed + ` THEN -due WHEN ` + isQuieting + ` THEN token END,
+			state = ` + blocked + `, due = NULL` + thisDelivery
 
 	selectFirsts = selectDeliveries + `INDEXED BY msgflux_deliveries_line WHERE consumer = ?1 AND key = ?2 AND state <= ` + deadFirst
 

@@ -36,7 +36,8 @@ func (p periodic) Fire(ctx context.Context, req store.FireRequest) (store.FireRe
 	var res store.FireResult
 	err := p.db.write(ctx, synced, func(s *session) {
 		if res.Fired = s.exec(moveMark, req.Name, req.Due.UnixMicro(), s.now) == 1; res.Fired {
-			res.Waiting = insert(s, req.Message).Waiting
+			res.Waiting = insert(s, &req.Due, req.Message).Waiting
+			s.exec(`INSERT OR REPLACE INTO msgflux_periodic_fires (name, due) VALUES (?, ?)`, req.Name, req.Due.UnixMicro())
 		}
 		res.PeriodicState = periodicState(s, req.Name)
 	})

@@ -8,8 +8,8 @@ import (
 	"github.com/msgflux-go/msgflux/store"
 )
 
-// purgeScan bounds the receipts that one call removes and the messages that its
-// backfill looks at, and so the time for which it holds the lock.
+// purgeScan bounds the receipts that one call removes and the messages that
+// findPurgeable looks at, and so the time for which it holds the lock.
 const purgeScan = 10_000
 
 // tenantPurgeBatch bounds the rows of each kind that one call removes for tenants.
@@ -22,6 +22,8 @@ const (
 		SELECT p.consumers, (
 			SELECT max(t.retention) FROM json_each(p.consumers) c CROSS JOIN msgflux_retentions t ON t.consumer = c.value)
 		FROM msgflux_purgeable p WHERE p.consumers > ?1 ORDER BY p.consumers LIMIT 1`
+
+	deleteMessage = `DELETE FROM msgflux_messages WHERE seq = ?`
 
 	selectPurgeable = `SELECT seq FROM msgflux_purgeable WHERE consumers = ?1 AND stored_at <= ?2 ORDER BY stored_at LIMIT ?3`
 
@@ -61,8 +63,14 @@ const (
 // pages again.
 func (s *Store) Purge(ctx context.Context, req store.PurgeRequest) (store.PurgeResult, error) {
 	var res store.PurgeResult
+	known := causes{}
+	if err := s.db.read(ctx, s.db.readers, known.prepare); err != nil {
+		return res, named("purge", err)
+	}
 	err := s.db.write(ctx, unsynced, func(s *session) {
-		res.More = backfill(s)
+		for _, chore := range []func(*session) (more bool){findPurgeable, known.catchUp, purgeMarks, purgeBroadcasts} {
+			res.More = chore(s) || res.More
+		}
 		res.Removed = purgeMessages(s, req)
 		req.Limit -= res.Removed
 		cancelled := purgeCancelled(s, req)
@@ -75,9 +83,9 @@ func (s *Store) Purge(ctx context.Context, req store.PurgeRequest) (store.PurgeR
 	return answer("purge", res, err)
 }
 
-// backfill adds to msgflux_purgeable a batch of the messages that finished before
+// findPurgeable adds to msgflux_purgeable a batch of the messages that finished before
 // that table was made, and reports whether any may be left.
-func backfill(s *session) bool {
+func findPurgeable(s *session) bool {
 	from := s.integer(`SELECT seq FROM msgflux_backfill`)
 	if from <= 0 {
 		return false
@@ -89,17 +97,22 @@ func backfill(s *session) bool {
 }
 
 func purgeMessages(s *session, req store.PurgeRequest) int {
-	seqs := expired(s, req, nextAudience, selectPurgeable, scanInteger)
+	seqs := unwanted(s, req, nextAudience, selectPurgeable, scanInteger)
 	for _, seq := range seqs {
-		s.exec(`DELETE FROM msgflux_messages WHERE seq = ?`, seq)
-		s.exec(`DELETE FROM msgflux_finished WHERE seq = ?`, seq)
-		s.exec(`DELETE FROM msgflux_errors`+byErrorSource+`WHERE seq = ?`, seq)
+		s.exec(deleteMessage, seq)
+		forgetOutcomes(s, seq)
 	}
 	return len(seqs)
 }
 
+// forgetOutcomes removes the errors of a message, and how its deliveries ended.
+func forgetOutcomes(s *session, seq int64) {
+	s.exec(`DELETE FROM msgflux_finished WHERE seq = ?`, seq)
+	s.exec(`DELETE FROM msgflux_errors`+byErrorSource+`WHERE seq = ?`, seq)
+}
+
 func purgeCancelled(s *session, req store.PurgeRequest) int {
-	ids := expired(s, req, nextCancelledType, selectCancelled, scanText)
+	ids := unwanted(s, req, nextCancelledType, selectCancelled, scanText)
 	for _, id := range ids {
 		s.exec(deleteSchedule, id)
 		s.exec(deleteMessageByID, id)
@@ -140,11 +153,11 @@ func purgeTenants(s *session) (more bool) {
 	return more || len(past) > 1
 }
 
-// expired lists up to req.Limit things that nobody asks to keep. They lie in groups
+// unwanted lists up to req.Limit things that nobody asks to keep. They lie in groups
 // that each have one retention, so nothing that has to stay is read. nextGroup
 // selects the group after a given one with its retention, and members selects from
 // a group what is old enough.
-func expired[T any](s *session, req store.PurgeRequest, nextGroup, members string, scan func(*sqlite3.Stmt) T) []T {
+func unwanted[T any](s *session, req store.PurgeRequest, nextGroup, members string, scan func(*sqlite3.Stmt) T) []T {
 	var all []T
 	for group, found := "", true; found && len(all) < req.Limit; {
 		found = false

@@ -43,8 +43,26 @@ func (r *router) deliver(to route, seq int64, key string) {
 	} else {
 		r.unlined[to.consumer] = append(r.unlined[to.consumer], newDelivery{seq, to.id, r.s.now, 0})
 	}
-	if !slices.Contains(r.waiting, to.name) {
-		r.waiting = append(r.waiting, to.name)
+	r.wake(to.name)
+}
+
+// broadcast adds a stored message to the log, if its type has readers.
+func (r *router) broadcast(to fanOut, seq int64) {
+	if len(to.readers) == 0 {
+		return
+	}
+	r.s.exec(insertBroadcast, seq)
+	if len(to.routes) == 0 { // it is finished, and no trigger will say so
+		r.s.exec(`INSERT INTO msgflux_purgeable (consumers, stored_at, seq) VALUES (?, ?, ?)`, to.consumers, r.s.now, seq)
+	}
+	for _, name := range to.readers {
+		r.wake(name)
+	}
+}
+
+func (r *router) wake(consumer string) {
+	if !slices.Contains(r.waiting, consumer) {
+		r.waiting = append(r.waiting, consumer)
 	}
 }
 
@@ -52,7 +70,7 @@ func (r *router) lease(to route, seq, token int64, d time.Duration) {
 	r.unlined[to.consumer] = append(r.unlined[to.consumer], newDelivery{seq, to.id, r.s.after(d), token})
 }
 
-// finish returns the consumers that got an unleased delivery.
+// finish returns the consumers that got an unleased delivery or a broadcast.
 func (r *router) finish() []string {
 	alike := func(a, b newDelivery) bool { return b == newDelivery{a.seq + 1, a.route, a.due, a.token} }
 	for consumer, deliveries := range r.unlined {

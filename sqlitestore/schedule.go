@@ -22,8 +22,8 @@ const (
 
 	// Going type by type keeps a backlog that nobody subscribes to out of the way.
 	selectDueSchedules = `
-		SELECT m.id, m.type, m.key
-		FROM (SELECT DISTINCT type FROM msgflux_routes WHERE subscribed) r
+		SELECT m.id, m.type, m.key, s.due
+		FROM (SELECT type FROM msgflux_routes WHERE subscribed UNION SELECT type FROM msgflux_broadcast_routes) r
 		CROSS JOIN msgflux_schedules s` + byScheduleID + `ON s.id IN (
 			SELECT id FROM msgflux_schedules INDEXED BY msgflux_schedules_type
 			WHERE type = r.type AND due <= ?1 ORDER BY due, seq LIMIT ?2)
@@ -32,6 +32,8 @@ const (
 		LIMIT ?2`
 
 	nextDue = `SELECT due FROM msgflux_schedules INDEXED BY msgflux_schedules_due WHERE due > ?1 ORDER BY due LIMIT 1`
+
+	setDueAt = `INSERT INTO msgflux_attributes (seq, due_at) VALUES (?1, ?2) ON CONFLICT DO UPDATE SET due_at = ?2 WHERE due_at IS NOT ?2`
 
 	promoteMessage = `UPDATE msgflux_messages SET seq = ?2, stored_at = ?3, consumers = ?4 WHERE id = ?1`
 )
@@ -51,7 +53,7 @@ func (w scheduleWriter) Schedule(ctx context.Context, req store.ScheduleRequest)
 			s.exec(deleteMessageByID, m.ID)
 		}
 		seq := s.integer(reserveSeqs, s.now, 1)
-		if !putMessage(s, -seq, "[]", m) {
+		if !putMessage(s, -seq, "[]", m, &req.At) {
 			res = duplicate(s, m.ID)
 			return
 		}
@@ -86,7 +88,7 @@ func (p scheduler) Promote(ctx context.Context, req store.PromoteRequest) (store
 
 func promote(s *session, limit int) store.PromoteResult {
 	due := collect(s.rows(selectDueSchedules, s.now, limit), func(row *sqlite3.Stmt) store.Schedule {
-		return store.Schedule{ID: row.ColumnText(0), Type: row.ColumnText(1), Key: row.ColumnText(2)}
+		return store.Schedule{ID: row.ColumnText(0), Type: row.ColumnText(1), Key: row.ColumnText(2), At: scanTime(row, 3)}
 	})
 	router := newRouter(s)
 	first := s.integer(reserveSeqs, s.now, len(due))
@@ -94,6 +96,8 @@ func promote(s *session, limit int) store.PromoteResult {
 		seq, to := first+int64(i), router.fanOut(m.Type)
 		s.exec(deleteSchedule, m.ID)
 		s.exec(promoteMessage, m.ID, seq, s.now, to.consumers)
+		s.exec(setDueAt, seq, m.At.UnixMicro()) // an older release stores none with a schedule
+		router.broadcast(to, seq)
 		for _, r := range to.routes {
 			router.deliver(r, seq, m.Key)
 		}

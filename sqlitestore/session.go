@@ -64,6 +64,9 @@ func (s *session) until(at int64) time.Duration {
 	return time.Duration(min(max(at-s.now, 0), math.MaxInt64/int64(time.Microsecond))) * time.Microsecond
 }
 
+// since is the time from at to now, or zero if at is still to come.
+func (s *session) since(at int64) time.Duration { return s.until(2*s.now - at) }
+
 // script runs statements that are not worth keeping prepared.
 func (s *session) script(statements string) {
 	if s.err == nil {
@@ -149,6 +152,18 @@ func (s *session) bind(query string, args []any) *sqlite3.Stmt {
 }
 
 func timeAt(micros int64) time.Time { return time.UnixMicro(micros).UTC() }
+
+// scanTime gives the zero time for NULL.
+func scanTime(row *sqlite3.Stmt, column int) time.Time {
+	if row.ColumnType(column) == sqlite3.NULL {
+		return time.Time{}
+	}
+	return timeAt(row.ColumnInt64(column))
+}
+
+func scanDuration(row *sqlite3.Stmt, column int) time.Duration {
+	return time.Duration(row.ColumnInt64(column)) * time.Microsecond
+}
 
 func scanInteger(row *sqlite3.Stmt) int64 { return row.ColumnInt64(0) }
 

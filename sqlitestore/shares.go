@@ -40,8 +40,8 @@ const (
 		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, iif(?, '', NULL))`
 
 	carryLeases = `
-		INSERT INTO msgflux_queues (epoch, tenant, route, due, seq, state)
-		SELECT ?2, tenant, route, due, seq, state FROM msgflux_queues INDEXED BY msgflux_queues_leased
+		INSERT INTO msgflux_queues (epoch, tenant, route, due, seq, state, joins)
+		SELECT ?2, tenant, route, due, seq, state, joins FROM msgflux_queues INDEXED BY msgflux_queues_leased
 		WHERE epoch = ?1 AND state = ` + leased
 
 	startSortings = `

@@ -109,15 +109,22 @@ func (s *Store) DB() *sql.DB { return s.db.application }
 // Capabilities implements [store.Store].
 func (s *Store) Capabilities() store.Capabilities {
 	return store.Capabilities{
-		Scheduler:    scheduler{scheduleWriter{s.db}, s.db},
-		Leaser:       leaser{s.db},
-		Wakeups:      wakeups{s.db},
-		Transactions: transactions{s.db},
-		Keys:         keys{s.db},
-		Periodic:     periodic{s.db},
-		Admin:        admin{s.db},
-		Fleet:        fleet{s.db},
-		Sharing:      sharing{s.db},
-		Holds:        holds{s.db},
+		Scheduler:      scheduler{scheduleWriter{s.db}, s.db},
+		Leaser:         leaser{s.db},
+		Wakeups:        wakeups{s.db},
+		Transactions:   transactions{s.db},
+		Keys:           keys{s.db},
+		Periodic:       periodic{s.db},
+		Admin:          admin{s.db},
+		Fleet:          fleet{s.db},
+		Sharing:        sharing{s.db},
+		Holds:          holds{s.db},
+		Expiry:         expiry{},
+		Debouncer:      debouncer{s.db},
+		Broadcasts:     broadcasts{s.db},
+		BatchCompleter: transactions{s.db},
+		History:        history{s.db},
+		Inspector:      inspector{s.db},
+		Operator:       operator{s.db},
 	}
 }

@@ -166,7 +166,7 @@ func (sh share) nextWake(s *session, routes []int64) (first int64) {
 }
 
 // earlier returns the earlier of two times, of which zero stands for none.
-func earlier(a, b int64) int64 {
+func earlier[T ~int64](a, b T) T {
 	if a == 0 || b == 0 {
 		return max(a, b)
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
+	"slices"
 
 	"github.com/msgflux-go/msgflux/store"
 )
@@ -89,7 +90,7 @@ func (w txWriter) Insert(ctx context.Context, req store.InsertRequest) (store.In
 	var res store.InsertResult
 	var receipt store.Receipt
 	err := w.to.commit(ctx, func(s *session) {
-		res = insert(s, req.Messages...)
+		res = insert(s, nil, req.Messages...)
 		issuer, number := w.db.receipts.issuer, w.db.receipts.issued.Add(1)
 		s.exec(`INSERT INTO msgflux_receipts (at, issuer, number) VALUES (?, ?, ?)`, s.now, issuer, number)
 		receipt = store.Receipt(fmt.Sprintf(receiptFormat, s.now, issuer, number))
@@ -100,13 +101,36 @@ func (w txWriter) Insert(ctx context.Context, req store.InsertRequest) (store.In
 	return res, receipt, nil
 }
 
-// Complete needs no more than Settle's fence: the transaction is the only writer,
-// so nobody can take the lease between the check and the commit.
 func (w txWriter) Complete(ctx context.Context, req store.CompleteRequest) (bool, error) {
+	return w.complete(ctx, req)
+}
+
+func (t transactions) CompleteAll(ctx context.Context, tx store.Tx, reqs []store.CompleteRequest) (bool, error) {
+	w, err := t.Bind(tx)
+	if err != nil || len(reqs) == 0 {
+		return err == nil, err
+	}
+	return w.(txWriter).complete(ctx, reqs...)
+}
+
+// complete needs no more than Settle's fence: the transaction is the only writer,
+// so nobody can take a lease between the check and the commit.
+func (w txWriter) complete(ctx context.Context, reqs ...store.CompleteRequest) (bool, error) {
+	outcomes := make([]store.Outcome, len(reqs))
+	for i, req := range reqs {
+		outcomes[i] = store.Outcome{Lease: req.Lease, Action: store.Complete, Counts: req.Counts}
+	}
+	slices.SortFunc(outcomes, byLease)
 	var current bool
 	err := w.to.commit(ctx, func(s *session) {
-		outcome := store.Outcome{Lease: req.Lease, Action: store.Complete, Counts: req.Counts}
-		current = settle(s, consumerIDs{}.of(s, req.Lease.Consumer), outcome)
+		name := outcomes[0].Lease.Consumer
+		if outcomes[len(outcomes)-1].Lease.Consumer != name {
+			s.fail(fmt.Errorf("%w: the deliveries are not all of one consumer", store.ErrRejected))
+		}
+		t := newSettler(s, name, nil)
+		if current = t.canComplete(s, outcomes); current {
+			t.settleAll(s, outcomes)
+		}
 	})
 	return answer("complete", current, err)
 }

@@ -5,8 +5,11 @@ SAVEPOINT msgflux_003;
 -- The optional fields of a message. One that has none of them has no row.
 CREATE TABLE IF NOT EXISTS msgflux_attributes (
     seq    INTEGER PRIMARY KEY,
-    tenant TEXT
+    tenant TEXT,
+    due_at INTEGER, -- when it was first due
+    ttl    INTEGER  -- microseconds from due_at until it expires
 );
+CREATE INDEX IF NOT EXISTS msgflux_attributes_expiry ON msgflux_attributes (seq, due_at, ttl) WHERE ttl IS NOT NULL;
 
 -- Triggers make the row follow its message, whichever release promotes or purges that.
 CREATE TRIGGER IF NOT EXISTS msgflux_attributes_move AFTER UPDATE OF seq ON msgflux_messages
@@ -54,9 +57,10 @@ CREATE TABLE IF NOT EXISTS msgflux_queues (
     due    INTEGER NOT NULL,
     seq    INTEGER NOT NULL,
     state  INTEGER NOT NULL,
+    joins  INTEGER NOT NULL DEFAULT 0, -- 1 if it was leased in another's batch, so that no limit counts it
     PRIMARY KEY (epoch, tenant, route, due, seq, state)
 ) WITHOUT ROWID;
-CREATE INDEX IF NOT EXISTS msgflux_queues_leased ON msgflux_queues (epoch, due) WHERE state = 3;
+CREATE INDEX IF NOT EXISTS msgflux_queues_leased ON msgflux_queues (epoch, joins, due) WHERE state = 3;
 
 -- A route has a row here while the backlog that it had before it was fair is being
 -- sorted into msgflux_queues. The columns are those of msgflux_lineups.
@@ -101,6 +105,7 @@ CREATE TABLE IF NOT EXISTS msgflux_holds (
     probe_seq   INTEGER,          -- the lease of the latest probe
     probe_token INTEGER,
     error       TEXT    NOT NULL,
+    error_seq   INTEGER,          -- the message from which the error came
     PRIMARY KEY (consumer, epoch, tenant)
 ) WITHOUT ROWID;
 CREATE INDEX IF NOT EXISTS msgflux_holds_until ON msgflux_holds (until);
@@ -130,5 +135,147 @@ WHEN NOT EXISTS (
 BEGIN
     DELETE FROM msgflux_turns WHERE epoch = old.epoch AND tenant = old.tenant AND route = old.route;
 END;
+
+-- The deliveries that do not expire with their messages, since they were replayed or backfilled.
+CREATE TABLE IF NOT EXISTS msgflux_exemptions (
+    seq      INTEGER NOT NULL,
+    consumer INTEGER NOT NULL,
+    PRIMARY KEY (seq, consumer)
+) WITHOUT ROWID;
+
+CREATE TRIGGER IF NOT EXISTS msgflux_exemptions_remove AFTER DELETE ON msgflux_attributes
+WHEN old.ttl IS NOT NULL
+BEGIN
+    DELETE FROM msgflux_exemptions WHERE seq = old.seq;
+END;
+
+CREATE TABLE IF NOT EXISTS msgflux_debounces (
+    consumer INTEGER PRIMARY KEY,
+    quiet    INTEGER NOT NULL, -- microseconds
+    max_wait INTEGER NOT NULL
+);
+
+-- Broadcast subscriptions are apart from msgflux_routes, or an older release would make
+-- deliveries for them.
+CREATE TABLE IF NOT EXISTS msgflux_broadcast_routes (
+    type     TEXT    NOT NULL,
+    consumer INTEGER NOT NULL,
+    PRIMARY KEY (type, consumer)
+) WITHOUT ROWID;
+
+-- The log holds a copy of each message, since a purge may take the message itself sooner.
+CREATE TABLE IF NOT EXISTS msgflux_broadcasts (
+    seq          INTEGER PRIMARY KEY,
+    stored_at    INTEGER NOT NULL,
+    tenant       TEXT,
+    due_at       INTEGER,
+    ttl          INTEGER,
+    id           TEXT    NOT NULL,
+    type         TEXT    NOT NULL,
+    key          TEXT,
+    nonce        INTEGER NOT NULL,
+    published_at INTEGER NOT NULL,
+    encoding     INTEGER NOT NULL,
+    headers      BLOB,
+    payload      BLOB
+);
+CREATE INDEX IF NOT EXISTS msgflux_broadcasts_type ON msgflux_broadcasts (type);
+CREATE INDEX IF NOT EXISTS msgflux_broadcasts_id ON msgflux_broadcasts (id);
+CREATE INDEX IF NOT EXISTS msgflux_broadcasts_key ON msgflux_broadcasts (key) WHERE key IS NOT NULL;
+
+-- The deliveries that an operator cancelled or erased while they were leased.
+CREATE TABLE IF NOT EXISTS msgflux_cancellations (
+    consumer INTEGER NOT NULL,
+    seq      INTEGER NOT NULL,
+    erased   INTEGER NOT NULL, -- 1 if the message is gone
+    PRIMARY KEY (consumer, seq)
+) WITHOUT ROWID;
+
+-- How far some kinds of work have come. A row that is missing counts as zero.
+--   errors      every dead letter whose last error has an id up to this is in msgflux_deaths
+--   broadcasts  the seq of the last broadcast that was purged
+--   backlog     the minute in which the backlog was last counted for msgflux_history
+CREATE TABLE IF NOT EXISTS msgflux_watermarks (
+    name  TEXT PRIMARY KEY,
+    value INTEGER NOT NULL
+) WITHOUT ROWID;
+
+-- SQLite gives the highest id out again once its row has been deleted.
+CREATE TRIGGER IF NOT EXISTS msgflux_watermarks_lower AFTER INSERT ON msgflux_errors
+BEGIN
+    UPDATE msgflux_watermarks SET value = new.id - 1 WHERE name = 'errors' AND value >= new.id;
+END;
+
+-- The causes of which each route has dead letters, and how many.
+CREATE TABLE IF NOT EXISTS msgflux_causes (
+    id     INTEGER PRIMARY KEY,
+    route  INTEGER NOT NULL,
+    cause  TEXT    NOT NULL,
+    deaths INTEGER NOT NULL,
+    UNIQUE (route, cause)
+);
+CREATE INDEX IF NOT EXISTS msgflux_causes_size ON msgflux_causes (route, deaths DESC, cause);
+
+-- The dead letters that have a cause. The last error is repeated here, so that a search
+-- of a million reads one table from end to end and looks nothing up.
+CREATE TABLE IF NOT EXISTS msgflux_deaths (
+    route INTEGER NOT NULL,
+    seq   INTEGER NOT NULL,
+    cause INTEGER NOT NULL,
+    at    INTEGER NOT NULL,
+    error TEXT    NOT NULL,
+    PRIMARY KEY (route, seq)
+) WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS msgflux_deaths_cause ON msgflux_deaths (cause, seq, at);
+CREATE INDEX IF NOT EXISTS msgflux_deaths_time ON msgflux_deaths (cause, at);
+
+CREATE TRIGGER IF NOT EXISTS msgflux_causes_remove AFTER DELETE ON msgflux_deaths
+BEGIN
+    DELETE FROM msgflux_causes WHERE id = old.cause AND deaths = 1;
+    UPDATE msgflux_causes SET deaths = deaths - 1 WHERE id = old.cause;
+END;
+
+-- These two see a dead letter go, whichever release replays or ends it. No statement that
+-- claims a delivery, or completes it at the first try, sets off either of them.
+CREATE TRIGGER IF NOT EXISTS msgflux_deaths_replay AFTER UPDATE OF failures ON msgflux_deliveries
+WHEN old.state IN (4, 5)
+BEGIN
+    DELETE FROM msgflux_deaths WHERE route = old.route AND seq = old.seq;
+    INSERT INTO msgflux_exemptions (seq, consumer)
+    SELECT seq, old.consumer FROM msgflux_attributes WHERE seq = old.seq AND ttl IS NOT NULL
+    ON CONFLICT DO NOTHING;
+END;
+
+CREATE TRIGGER IF NOT EXISTS msgflux_deaths_end AFTER INSERT ON msgflux_finished
+WHEN new.state <> 'completed' AND new.state <> 'expired'
+    AND EXISTS (SELECT 1 FROM msgflux_errors INDEXED BY msgflux_errors_delivery WHERE seq = new.seq AND consumer = new.consumer)
+BEGIN
+    DELETE FROM msgflux_deaths WHERE seq = new.seq AND route = (
+        SELECT id FROM msgflux_routes
+        WHERE consumer = new.consumer AND type = (SELECT type FROM msgflux_messages WHERE seq = new.seq));
+END;
+
+-- Each consumer's figures by the minute and by the hour.
+CREATE TABLE IF NOT EXISTS msgflux_history (
+    consumer   INTEGER NOT NULL,
+    step       INTEGER NOT NULL, -- microseconds
+    start      INTEGER NOT NULL,
+    completed  INTEGER NOT NULL DEFAULT 0,
+    failed     INTEGER NOT NULL DEFAULT 0,
+    dead       INTEGER NOT NULL DEFAULT 0,
+    expired    INTEGER NOT NULL DEFAULT 0,
+    dispatches INTEGER NOT NULL DEFAULT 0,
+    waited     REAL    NOT NULL DEFAULT 0, -- seconds
+    ran        REAL    NOT NULL DEFAULT 0,
+    backlog    INTEGER,
+    counted_at INTEGER,
+    PRIMARY KEY (consumer, step, start)
+) WITHOUT ROWID;
+
+-- The due time of the latest occurrence of each periodic message.
+CREATE TABLE IF NOT EXISTS msgflux_periodic_fires (
+    name TEXT PRIMARY KEY,
+    due  INTEGER NOT NULL
+) WITHOUT ROWID;
 
 RELEASE msgflux_003;
