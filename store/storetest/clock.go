@@ -18,9 +18,6 @@ var wrongClocks = []variant[time.Duration]{{"Behind", -5 * long, false}, {"Ahead
 func clockRule(name, what string, check func(p *probe, elsewhere func(func(q *probe)))) []rule {
 	text := fmt.Sprintf("The database's clock decides %s, however wrong the clock of the calling process is.", what)
 	return inEach(wrongClocks, name, text, func(p *probe, offset time.Duration) {
-		if !p.harness.ServerClock {
-			p.t.Skip("Harness.ServerClock is not set, so nothing checks whose clock the store uses")
-		}
 		p.subscribe(billing)
 		check(p, func(fn func(*probe)) { p.withClock(offset, fn) })
 	})

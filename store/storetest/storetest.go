@@ -130,6 +130,9 @@ func Run(t *testing.T, h Harness) {
 		{"Model", slices.Concat(modelRules, sharingWalks)},
 	} {
 		t.Run(group.name, func(t *testing.T) {
+			if group.name == "Clock" && !h.ServerClock {
+				t.Skip("Harness.ServerClock is not set, so nothing checks whose clock the store uses")
+			}
 			for _, r := range group.rules {
 				t.Run(r.name, func(t *testing.T) {
 					t.Parallel()
