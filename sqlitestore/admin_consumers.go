@@ -19,11 +19,12 @@ const (
 		SELECT 0, consumer, type, 1 FROM msgflux_broadcast_routes)`
 
 	selectRoutes = `
-		SELECT c.name, c.ordering, c.paused, r.id, r.type, r.subscribed, coalesce(a.processes, 0)
+		SELECT c.name, c.ordering, c.paused, r.id, r.type, r.subscribed, (
+			SELECT count(*) FROM msgflux_announcements INDEXED BY msgflux_announcements_consumer
+			WHERE consumer = c.name AND type = r.type AND until > ?)
 		FROM ` + listedRoutes + ` r
-		JOIN msgflux_consumers c ON c.id = r.consumer
-		LEFT JOIN (SELECT consumer, type, count(*) AS processes FROM msgflux_announcements WHERE until > ? GROUP BY 1, 2) a
-			ON a.consumer = c.name AND a.type = r.type
+		CROSS JOIN msgflux_consumers c INDEXED BY sqlite_autoindex_msgflux_consumers_1
+			ON c.name = (SELECT name FROM msgflux_consumers WHERE id = r.consumer)
 		ORDER BY c.name, r.type, r.id = 0`
 
 	onRoute = ` FROM msgflux_deliveries INDEXED BY msgflux_deliveries_due WHERE route = ?1`

@@ -1,6 +1,7 @@
 package sqlitestore_test
 
 import (
+	"context"
 	"fmt"
 	"sync/atomic"
 	"testing"
@@ -118,36 +119,66 @@ func BenchmarkWakeAnotherStore(b *testing.B) {
 	}
 }
 
-// BenchmarkAdmin reads a store with a million waiting and 100,000 dead messages,
-// each of which died of an error of its own.
-func BenchmarkAdmin(b *testing.B) {
+// BenchmarkReads reads a store with a million waiting and a million dead messages. It does so
+// before the dead have causes, as just after an upgrade, and again when they have.
+func BenchmarkReads(b *testing.B) {
 	st := newStore(b)
-	for range 110 {
-		fill(b, st, 10_000, func(i int) string { return fmt.Sprint("key ", i/1000) })
+	fillAged(b, st, 1_000_000)
+	caps := st.Capabilities()
+	readDead := func(b *testing.B) {
+		for _, tc := range []struct {
+			name string
+			store.DeadFilter
+		}{
+			{"all", store.DeadFilter{}},
+			{"rare cause", store.DeadFilter{Cause: "declined"}},
+			{"no text", store.DeadFilter{ErrorContains: "refused"}},
+			{"common text", store.DeadFilter{ErrorContains: "timeout"}},
+			{"latest tenth", store.DeadFilter{Since: time.UnixMicro(900_001)}},
+		} {
+			benchRead(b, "DeadLetters of "+tc.name, caps.Admin.DeadLetters, store.DeadLettersRequest{Filter: tc.DeadFilter, Limit: 100})
+			benchRead(b, "DeadGroups of "+tc.name, caps.Admin.DeadGroups, store.DeadGroupsRequest{Filter: tc.DeadFilter, Limit: 100})
+			benchRead(b, "CountDead of "+tc.name, caps.Inspector.CountDead, tc.DeadFilter)
+		}
 	}
-	for range 10 {
-		settle(b, st, store.Bury, 1, claim(b, st, 10_000))
+	b.Run("without causes", readDead)
+	giveCauses(b, st)
+	b.Run("with causes", readDead)
+	for _, state := range []store.State{"", store.Pending, store.Failed, store.Blocked} {
+		benchRead(b, "Deliveries "+string(state), caps.Inspector.Deliveries, store.DeliveriesRequest{Consumer: consumer, State: state, Limit: 100})
 	}
-	ctx, admin := b.Context(), st.Capabilities().Admin
-	rows := func(name string, want int, read func() (int, error)) {
-		b.Run(name, func(b *testing.B) {
-			for b.Loop() {
-				if got, err := read(); err != nil || got != want {
-					b.Fatalf("got %d, %v; want %d", got, err, want)
-				}
-			}
-		})
-	}
-	rows("consumers", 1, func() (int, error) { return count(admin.Consumers(ctx)) })
-	rows("find by key", 100, func() (int, error) { return count(admin.Find(ctx, store.FindRequest{Key: "key 7", Limit: 100})) })
-	rows("dead groups", 100, func() (int, error) { return count(admin.DeadGroups(ctx, store.DeadGroupsRequest{Limit: 100})) })
-	rows("dead letters", 100, func() (int, error) { return count(admin.DeadLetters(ctx, store.DeadLettersRequest{Limit: 100})) })
-	rows("dead letters, no match", 0, func() (int, error) {
-		return count(admin.DeadLetters(ctx, store.DeadLettersRequest{Filter: store.DeadFilter{ErrorContains: "timeout"}, Limit: 100}))
+	benchRead(b, "Deliveries of a key", caps.Inspector.Deliveries, store.DeliveriesRequest{Key: "0007", State: store.Failed, Limit: 100})
+	benchRead(b, "Find", caps.Admin.Find, store.FindRequest{Key: "0007", Limit: 100})
+	benchRead(b, "Tenants", caps.Inspector.Tenants, store.TenantsRequest{Consumer: consumer, Limit: 100})
+	benchRead(b, "Consumers", func(ctx context.Context, _ any) (any, error) { return caps.Admin.Consumers(ctx) }, nil)
+	benchRead(b, "Record", func(ctx context.Context, req store.RecordRequest) (any, error) {
+		execute(b, st, `DELETE FROM msgflux_watermarks WHERE name = 'backlog'`)
+		return nil, caps.History.Record(ctx, req)
+	}, store.RecordRequest{})
+}
+
+func benchRead[Request, Result any](b *testing.B, name string, call func(context.Context, Request) (Result, error), req Request) {
+	b.Run(name, func(b *testing.B) {
+		for b.Loop() {
+			must(b, call, req)
+		}
 	})
 }
 
-func count[T any](all []T, err error) (int, error) { return len(all), err }
+// BenchmarkClear empties a backlog of b.N messages, by completing them or because they have expired.
+func BenchmarkClear(b *testing.B) {
+	for _, ttl := range []time.Duration{0, time.Microsecond} {
+		b.Run(fmt.Sprint("ttl=", ttl), func(b *testing.B) {
+			st := newStore(b)
+			for left := b.N; left > 0; left -= 10_000 {
+				must(b, st.Insert, withTTL(batch(min(left, 10_000), noKey), ttl))
+			}
+			b.ResetTimer()
+			drainAll(b, st)
+			reportRate(b, 1)
+		})
+	}
+}
 
 // BenchmarkDrain claims and completes a backlog, 64 at a time.
 func BenchmarkDrain(b *testing.B) {

@@ -1,7 +1,6 @@
 package sqlitestore_test
 
 import (
-	"path/filepath"
 	"testing"
 
 	"github.com/msgflux-go/msgflux/sqlitestore"
@@ -12,7 +11,7 @@ import (
 func TestConformance(t *testing.T) {
 	t.Parallel()
 	storetest.Run(t, storetest.Harness{
-		New: func(t *testing.T) store.Store { return open(t, filepath.Join(t.TempDir(), "bus.db")) },
+		New: func(t *testing.T) store.Store { return emptyStore(t) },
 		Begin: func(t *testing.T, s store.Store) storetest.Tx {
 			st := s.(*sqlitestore.Store)
 			tx := begin(t, st.DB())

@@ -34,7 +34,7 @@ const (
 	// selectUncaused takes the parameters of deadSearch.uncaused.
 	selectUncaused = `
 		SELECT e.at, e.error, e.seq, ` + uncausedRoute + `, e.id FROM msgflux_errors e
-		WHERE e.id > ?1 AND seq BETWEEN ?2 AND ?3 AND (?4 = 0 OR ` + seqHash + ` < ?4) AND at >= ?5 AND at < ?6
+		WHERE e.id > ?1 AND +seq BETWEEN ?2 AND ?3 AND (?4 = 0 OR ` + seqHash + ` < ?4) AND at >= ?5 AND at < ?6
 			AND (?7 = '' OR error = ?7) AND instr(error, ?8)
 		ORDER BY e.id`
 )

@@ -121,6 +121,10 @@ func TestReadsAndIdleCallsNeedNoLock(t *testing.T) {
 		check(t, err)
 		_, err = caps.Admin.Consumers(ctx)
 		check(t, err)
+		check(t, caps.Debouncer.SetDebounces(ctx, map[string]store.Debounce{consumer: {}}))
+		must(t, caps.Broadcasts.Read, store.ReadRequest{})
+		must(t, caps.History.Read, store.HistoryRequest{Step: time.Minute, Steps: 1})
+		must(t, caps.Inspector.CountDead, store.DeadFilter{})
 	})
 }
 

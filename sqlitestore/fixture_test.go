@@ -3,7 +3,9 @@ package sqlitestore_test
 import (
 	"context"
 	"database/sql"
+	"os"
 	"path/filepath"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -37,10 +39,29 @@ func open(t testing.TB, path string, opts ...sqlitestore.Option) *sqlitestore.St
 	return st
 }
 
+// migrated is the content of a new file, which is quicker to copy than to make again.
+var migrated struct {
+	once    sync.Once
+	content []byte
+}
+
+func emptyStore(t testing.TB) *sqlitestore.Store {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "bus.db")
+	migrated.once.Do(func() {
+		check(t, open(t, path).Close())
+		var err error
+		migrated.content, err = os.ReadFile(path)
+		check(t, err)
+	})
+	check(t, os.WriteFile(path, migrated.content, 0o600))
+	return open(t, path)
+}
+
 // newStore has the subscription in place.
 func newStore(t testing.TB) *sqlitestore.Store {
 	t.Helper()
-	st := open(t, filepath.Join(t.TempDir(), "bus.db"))
+	st := emptyStore(t)
 	subscribe(t, st)
 	return st
 }

@@ -16,9 +16,8 @@ const (
 	// SQLite counts a whole table by its pages, without visiting the rows.
 	countRetained = `SELECT (SELECT count(*) FROM msgflux_messages) - (SELECT count(*) FROM msgflux_schedules)`
 
-	selectRetained = `
-		SELECT seq, type, key, published_at, stored_at, consumers FROM msgflux_messages
-		WHERE seq > ?1 AND seq <= ?2 ORDER BY seq LIMIT ?3`
+	// With an upper bound too, stale statistics would more often make SQLite start at the first row.
+	selectRetained = `SELECT seq, type, key, published_at, stored_at, consumers FROM msgflux_messages WHERE seq > ?1 ORDER BY seq LIMIT ?2`
 
 	selectNewerRetained = `SELECT 1 FROM msgflux_messages` + byKey + ` WHERE key = ?1 AND seq > ?2 AND type = ?3`
 
@@ -56,7 +55,8 @@ func (o operator) Backfill(ctx context.Context, req store.BackfillRequest) (stor
 	limit := min(max(req.Limit, 0), backfillBatch)
 	since, until := bounds(req.Since, req.Until)
 	err := o.db.write(ctx, synced, func(s *session) {
-		batch := collect(s.rows(selectRetained, max(res.Cursor.After, 0), res.Cursor.Last, limit+1), scanRetained)
+		batch := collect(s.rows(selectRetained, max(res.Cursor.After, 0), limit+1), scanRetained)
+		batch = slices.DeleteFunc(batch, func(m retained) bool { return m.seq > res.Cursor.Last })
 		router := newRouter(s)
 		for _, m := range firstOf(batch, limit) {
 			res.Cursor.After = m.seq

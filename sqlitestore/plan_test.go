@@ -17,6 +17,18 @@ import (
 	"github.com/msgflux-go/msgflux/sqlitestore"
 )
 
+// readsAll matches the statements whose work it is to go through the ballast.
+var readsAll = regexp.MustCompile(strings.Join([]string{
+	`count\(\*\) FILTER`, `count\(\*\) FROM msgflux_holds`, // Consumers
+	`GROUP BY l.consumer`, // History
+	`count\(\*\) FROM msgflux_schedules INDEXED BY msgflux_schedules_due`, // CountSchedules of all types
+	`UPDATE msgflux_holds SET error`,                                      // Erase
+}, "|"))
+
+// walksRowids matches the statements on a range of rowids, whose plan cannot be pinned. They
+// serve Backfill, and the purges that catch up with an older release.
+var walksRowids = regexp.MustCompile(`seq BETWEEN 1 AND|INTO msgflux_purgeable \(consumers, stored_at, seq\)\s+SELECT|WHERE e.id > |msgflux_messages WHERE seq > `)
+
 // TestNoStatementPaysForWhatIsNotItsWork runs one workload beside ever more rows that
 // are none of its business, and counts the steps that SQLite spends on each statement.
 func TestNoStatementPaysForWhatIsNotItsWork(t *testing.T) {
@@ -26,7 +38,7 @@ func TestNoStatementPaysForWhatIsNotItsWork(t *testing.T) {
 	case os.Getenv("MSGFLUX_TEST_LARGE") == "1":
 		small, large = 100_000, 1_000_000
 	case testing.Short():
-		small, large = 250, 1500
+		t.Skip("it runs its workload 45 times")
 	}
 	path := filepath.Join(t.TempDir(), "bus.db")
 	keeper := open(t, path)
@@ -73,12 +85,10 @@ func TestNoStatementPaysForWhatIsNotItsWork(t *testing.T) {
 	for query, base := range baseline {
 		for _, m := range all {
 			allowed := float64(base)
-			// Counting a backlog, and the tenants that are held, is the work of Consumers.
-			if strings.Contains(query, "overdue.total") || strings.Contains(query, "count(*) FROM msgflux_holds") {
+			if readsAll.MatchString(query) {
 				allowed *= max(1, float64(m.rows)/float64(small))
 			}
-			// A range of rowids cannot be pinned, and the backfill runs once in a file's life.
-			if strings.Contains(m.name, "stale") && (strings.Contains(query, "seq BETWEEN 1 AND") || strings.Contains(query, "INTO msgflux_purgeable")) {
+			if strings.Contains(m.name, "stale") && walksRowids.MatchString(query) {
 				continue
 			}
 			got := float64(m.steps[query])

@@ -45,7 +45,7 @@ func addBallast(t *testing.T, st *sqlitestore.Store, from, to int) {
 	const (
 		future   = `4e15`
 		delivery = `INSERT INTO msgflux_deliveries (seq, consumer, route, state, due, ordering, key, last_error) SELECT $seq, `
-		failure  = `INSERT INTO msgflux_errors (id, seq, consumer, at, error) SELECT -$seq, $seq, `
+		failure  = `INSERT INTO msgflux_errors (id, seq, consumer, at, error) SELECT $seq, $seq, `
 		schedule = `INSERT INTO msgflux_schedules (id, type, seq, due, cancelled_at) SELECT $id, $type, $seq, `
 	)
 	finished := func(consumer string) []string {
@@ -58,12 +58,12 @@ func addBallast(t *testing.T, st *sqlitestore.Store, from, to int) {
 		name, messageType, consumers, key, storedAt string
 		rows                                        []string
 	}{
-		{"another's dead", "other", "[2]", "NULL", "1", []string{failure + `2, 1, 'no'`, delivery + `2, 3, 5, NULL, 0, NULL, -$seq`}},
+		{"another's dead", "other", "[2]", "NULL", "1", []string{failure + `2, 1, 'no'`, delivery + `2, 3, 5, NULL, 0, NULL, $seq`}},
 		{"another's backlog", "other", "[2]", "value", "1", []string{delivery + `2, 3, 1, 1, 3, value, NULL`}},
 		{"unserved", "unserved", "[1]", "NULL", "1", []string{delivery + `1, 2, 1, 1, 0, NULL, NULL`}},
 		{"delayed", messageType, "[1]", "NULL", "1", []string{delivery + `1, 1, 2, ` + future + `, 0, NULL, NULL`}},
 		{"one long line", messageType, "[1]", "'hot'", "1", []string{delivery + `1, 1, iif(value = 1, 2, 6), iif(value = 1, ` + future + `, NULL), 1, 'hot', NULL`}},
-		{"dead", messageType, "[1]", "NULL", "1", []string{failure + `1, 1, 'no'`, delivery + `1, 1, 5, NULL, 0, NULL, -$seq`}},
+		{"dead", messageType, "[1]", "NULL", "1", []string{failure + `1, 1, 'no'`, delivery + `1, 1, 5, NULL, 0, NULL, $seq`}},
 		{"young", messageType, "[1]", "NULL", future, finished("1")},
 		{"retained", "other", "[2]", "NULL", "1", finished("2")},
 		{"due for nobody", "unsubscribed", "[]", "NULL", "1", []string{schedule + `2, NULL`}},
@@ -85,9 +85,10 @@ func addBallast(t *testing.T, st *sqlitestore.Store, from, to int) {
 		}
 	}
 	addTenantBallast(t, st, from, to)
+	addOperatingBallast(t, st, from, to)
 }
 
-func must[Request, Result any](t *testing.T, call func(context.Context, Request) (Result, error), req Request) Result {
+func must[Request, Result any](t testing.TB, call func(context.Context, Request) (Result, error), req Request) Result {
 	t.Helper()
 	res, err := call(t.Context(), req)
 	check(t, err)
@@ -113,10 +114,16 @@ func runWorkload(t *testing.T, st *sqlitestore.Store, payload int) {
 	w.share()
 	w.hold()
 	w.changeShares()
+	w.expire()
+	w.debounce()
+	w.broadcast()
+	w.completeBatch()
+	w.operate()
+	w.inspect()
 	w.report()
 	execute(t, st, `UPDATE msgflux_backfill SET seq = 10`)
-	if removed := purgeAll(t, st, 0); removed != 28 {
-		t.Fatalf("purged %d messages, want all 28 of the workload", removed)
+	if removed := purgeAll(t, st, 0); removed != 41 {
+		t.Fatalf("purged %d messages, want all 41 of the workload", removed)
 	}
 }
 

@@ -26,6 +26,16 @@ func TestDurableCallsAreSyncedAfterOneThatIsNot(t *testing.T) {
 		func() error { return caps.Keys.SetOrders(ctx, map[string]store.Order{consumer: store.Ordered}) },
 		func() error { _, err := caps.Periodic.Fire(ctx, store.FireRequest{Name: "tick"}); return err },
 		func() error {
+			return caps.Debouncer.SetDebounces(ctx, map[string]store.Debounce{"other": {Quiet: time.Hour, MaxWait: time.Hour}})
+		},
+		func() error { _, err := caps.Operator.Cancel(ctx, store.ActRequest{ID: "m"}); return err },
+		func() error { _, err := caps.Operator.RunNow(ctx, store.ActRequest{ID: "m"}); return err },
+		func() error {
+			_, err := caps.Operator.Backfill(ctx, store.BackfillRequest{Consumer: consumer, Limit: 1})
+			return err
+		},
+		func() error { _, err := caps.Operator.Erase(ctx, store.EraseRequest{ID: "m", Limit: 1}); return err },
+		func() error {
 			_, err := st.Subscribe(ctx, store.SubscribeRequest{Add: []store.Subscription{{Consumer: "new", Type: "t"}}})
 			return err
 		},

@@ -250,9 +250,9 @@ CREATE TRIGGER IF NOT EXISTS msgflux_deaths_end AFTER INSERT ON msgflux_finished
 WHEN new.state <> 'completed' AND new.state <> 'expired'
     AND EXISTS (SELECT 1 FROM msgflux_errors INDEXED BY msgflux_errors_delivery WHERE seq = new.seq AND consumer = new.consumer)
 BEGIN
-    DELETE FROM msgflux_deaths WHERE seq = new.seq AND route = (
-        SELECT id FROM msgflux_routes
-        WHERE consumer = new.consumer AND type = (SELECT type FROM msgflux_messages WHERE seq = new.seq));
+    DELETE FROM msgflux_deaths WHERE (route, seq) = (
+        SELECT r.id, new.seq FROM msgflux_routes r
+        WHERE r.consumer = new.consumer AND EXISTS (SELECT 1 FROM msgflux_deaths WHERE route = r.id AND seq = new.seq));
 END;
 
 -- Each consumer's figures by the minute and by the hour.
