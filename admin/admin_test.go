@@ -17,18 +17,6 @@ import (
 	"github.com/msgflux-go/msgflux/store"
 )
 
-// altered is a store with some of its capabilities changed.
-type altered struct {
-	store.Store
-	alter func(*store.Capabilities)
-}
-
-func (a altered) Capabilities() store.Capabilities {
-	caps := a.Store.Capabilities()
-	a.alter(&caps)
-	return caps
-}
-
 // wakeLog records wake-ups, and reports that they failed.
 type wakeLog struct {
 	store.Wakeups
@@ -56,7 +44,7 @@ func setUp(t *testing.T) fixture {
 
 func clientOf(t *testing.T, st store.Store, alter func(*store.Capabilities)) *admin.Client {
 	t.Helper()
-	client, err := admin.New(altered{st, alter})
+	client, err := admin.New(seed.Altered(st, alter))
 	wantErr(t, err, nil)
 	return client
 }
@@ -88,7 +76,7 @@ func (f fixture) due(consumer string) (ids []string) {
 }
 
 func TestMissingCapabilities(t *testing.T) {
-	_, err := admin.New(altered{memstore.New(), func(c *store.Capabilities) { c.Admin = nil }})
+	_, err := admin.New(seed.Altered(memstore.New(), func(c *store.Capabilities) { c.Admin = nil }))
 	wantErr(t, err, errors.ErrUnsupported)
 	_, err = admin.New(nil)
 	wantErr(t, err, admin.ErrInvalid)

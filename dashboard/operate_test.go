@@ -15,20 +15,8 @@ import (
 	"github.com/msgflux-go/msgflux/store"
 )
 
-// altered is a store with some of its capabilities changed.
-type altered struct {
-	store.Store
-	alter func(*store.Capabilities)
-}
-
-func (a altered) Capabilities() store.Capabilities {
-	caps := a.Store.Capabilities()
-	a.alter(&caps)
-	return caps
-}
-
 func (s site) with(alter func(*store.Capabilities)) site {
-	return siteOver(s.t, altered{s.Store.Store, alter}, dashboard.WithActions())
+	return siteOver(s.t, seed.Altered(s.Store, alter), dashboard.WithActions())
 }
 
 // post takes an action that must finish, and returns the page that it leads to.

@@ -152,3 +152,17 @@ func Keyed(prefix, msgType, key string, n int) []store.Message {
 	}
 	return msgs
 }
+
+// Altered returns st with some of its capabilities changed.
+func Altered(st store.Store, alter func(*store.Capabilities)) store.Store {
+	caps := st.Capabilities()
+	alter(&caps)
+	return altered{st, &caps}
+}
+
+type altered struct {
+	store.Store
+	caps *store.Capabilities
+}
+
+func (a altered) Capabilities() store.Capabilities { return *a.caps }
