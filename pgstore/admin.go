@@ -42,24 +42,26 @@ const consumersSQL = `
 		coalesce(sum(n) FILTER (WHERE state = {failed}), 0)::bigint,
 		coalesce(sum(n) FILTER (WHERE state IN ({dead_holding}, {dead})), 0)::bigint,
 		coalesce(extract(epoch FROM {now} - min(oldest) FILTER (WHERE is_due AND (state <= {leased} OR state = {arrived}))) * 1000000, 0)::bigint,
-		served.types, served.processes, c.share::text,
+		served.types, served.processes, served.broadcast, c.share::text, coalesce(c.quiet, 0), coalesce(c.max_wait, 0),
 		(SELECT count(*) FROM {schema}.holds h WHERE h.consumer = c.id AND h.of_tenant),
 		whole.since, coalesce(whole.until, 0), coalesce(whole.error, '')
 	FROM {schema}.consumers c
 	LEFT JOIN {schema}.holds whole ON whole.consumer = c.id AND NOT whole.of_tenant
 	LEFT JOIN by_state d ON d.consumer = c.id,
 	LATERAL (
-		SELECT array_agg(s.type ORDER BY s.type) AS types, array_agg((
+		SELECT array_agg(s.type ORDER BY s.type, s.broadcast) AS types, array_agg((
 			SELECT count(*) FROM {schema}.processes p WHERE p.consumer = c.id AND p.type = s.type AND p.expires > {now}
-		) ORDER BY s.type) AS processes
-		FROM {schema}.subscriptions s WHERE s.consumer = c.id
+		) ORDER BY s.type, s.broadcast) AS processes, array_agg(s.broadcast ORDER BY s.type, s.broadcast) AS broadcast
+		FROM (SELECT *, false AS broadcast FROM {schema}.subscriptions UNION ALL SELECT *, true FROM {schema}.broadcast_subscriptions) s
+		WHERE s.consumer = c.id
 	) served
 	WHERE served.types IS NOT NULL OR d.consumer IS NOT NULL
-	GROUP BY c.id, served.types, served.processes, whole.since, whole.until, whole.error ORDER BY c.name`
+	GROUP BY c.id, served.types, served.processes, served.broadcast, whole.since, whole.until, whole.error ORDER BY c.name`
 
 func (s admin) Consumers(ctx context.Context) (list []store.ConsumerStatus, err error) {
 	var c store.ConsumerStatus
-	var order, oldest int64
+	var order, oldest, quiet, maxWait int64
+	var broadcast []bool
 	var types []string
 	var processes []int64
 	var heldSince *int64
@@ -68,15 +70,16 @@ func (s admin) Consumers(ctx context.Context) (list []store.ConsumerStatus, err 
 	t := s.begin(scanning)
 	dest := []any{
 		&c.Name, &order, &c.Paused, &c.Pending, &c.Blocked, &c.Processing, &c.Failed, &c.Dead, &oldest, &types, &processes,
-		(*storedShare)(&c.Share), &c.HeldTenants, &heldSince, &heldUntil, &cause,
+		&broadcast, (*storedShare)(&c.Share), &quiet, &maxWait, &c.HeldTenants, &heldSince, &heldUntil, &cause,
 	}
 	each(t.add(consumersSQL, nil), dest, func() {
 		c.Order, c.OldestDue, c.Types = store.Order(order), time.Duration(oldest)*time.Microsecond, nil
+		c.Debounce = store.Debounce{Quiet: durationOf(quiet), MaxWait: durationOf(maxWait)}
 		if c.Hold = nil; heldSince != nil {
 			c.Hold = &store.Hold{Scope: store.Scope{Consumer: c.Name}, Since: time.UnixMicro(*heldSince), Until: time.UnixMicro(heldUntil), Error: cause}
 		}
 		for i, name := range types {
-			c.Types = append(c.Types, store.TypeStatus{Name: name, Processes: int(processes[i])})
+			c.Types = append(c.Types, store.TypeStatus{Name: name, Processes: int(processes[i]), Broadcast: broadcast[i]})
 		}
 		list = append(list, c)
 	})
@@ -86,8 +89,9 @@ func (s admin) Consumers(ctx context.Context) (list []store.ConsumerStatus, err 
 
 // findSQL repeats a message's payload only on the first of its rows.
 const findSQL = `
-	SELECT coalesce(m.seq, 0), m.id, m.type, coalesce(m.key, ''), coalesce(m.tenant, ''), m.encoding, m.published, m.nonce, m.cancelled, o.n,
-		CASE o.n WHEN 1 THEN m.headers END, CASE o.n WHEN 1 THEN m.payload END,
+	SELECT m.published, m.nonce, m.encoding, m.id, coalesce(m.key, ''), coalesce(m.tenant, ''),
+		CASE o.n WHEN 1 THEN m.headers END, CASE o.n WHEN 1 THEN m.payload END, coalesce(m.ttl, 0), (extract(epoch FROM m.due_at) * 1000000)::bigint,
+		m.type, coalesce(m.seq, 0), m.cancelled, o.n,
 		coalesce(o.consumer, ''), o.state, o.attempts, (extract(epoch FROM o.due) * 1000000)::bigint, o.errors, o.errors_at
 	FROM (
 		(SELECT * FROM {schema}.messages WHERE id = @id::text LIMIT @limit::int)
@@ -104,25 +108,25 @@ func (s admin) Find(ctx context.Context, req store.FindRequest) (list []store.Me
 	t := s.begin(relaxed)
 	var m store.MessageStatus
 	var d store.DeliveryStatus
-	var encoding int16
-	var published, n int64
+	var stored storedMessage
+	var n int64
 	var due *int64
 	var state string
 	var errs []string
 	var errsAt []int64
-	dest := []any{
-		&m.Seq, &m.Message.ID, &m.Message.Type, &m.Message.Key, &m.Message.Tenant, &encoding, &published, &m.Message.Nonce,
-		&m.Cancelled, &n, &m.Message.Headers, &m.Message.Payload, &d.Consumer, &state, &d.Attempts, &due, &errs, &errsAt,
-	}
+	dest := append(stored.columns(), &stored.Type, &m.Seq, &m.Cancelled, &n, &d.Consumer, &state, &d.Attempts, &due, &errs, &errsAt)
 	each(t.add(findSQL, params{"id": req.ID, "key": req.Key, "limit": req.Limit}), dest, func() {
 		if n == 1 {
-			m.Message.Encoding, m.Message.PublishedAt = uint8(encoding), time.UnixMicro(published)
+			m.Message = stored.message()
 			list = append(list, m)
 		}
 		found := &list[len(list)-1]
 		if m.Seq == 0 {
 			found.ScheduledFor = timeOrZero(due)
 			return
+		}
+		if d.Consumer == "" {
+			return // it had only broadcast consumers
 		}
 		d.State, d.Due, d.Errors = store.State(state), timeOrZero(due), nil
 		for i, text := range slices.Backward(errs) {
@@ -171,8 +175,12 @@ func (s admin) SetPaused(ctx context.Context, consumer string, paused bool) (kno
 }
 
 const endSubscriptionsSQL = `
-	WITH ended AS (DELETE FROM {schema}.subscriptions WHERE consumer = @consumer::bigint AND @type::text IN ('', type) RETURNING 1)
-	SELECT count(*) FROM ended`
+	WITH durable AS (
+		DELETE FROM {schema}.subscriptions WHERE consumer = @consumer::bigint AND @type::text IN ('', type) RETURNING 1
+	), broadcast AS (
+		DELETE FROM {schema}.broadcast_subscriptions WHERE consumer = @consumer::bigint AND @type::text IN ('', type) RETURNING 1
+	)
+	SELECT (SELECT count(*) FROM durable) + (SELECT count(*) FROM broadcast)`
 
 const unpauseSQL = `
 	UPDATE {schema}.consumers SET paused = false

@@ -24,6 +24,7 @@ import (
 //
 // With @gated, admitSQL has set the limit, and perhaps a probe to start from. The rest of
 // a split run then moves behind the leased part, which stays ahead if it is released.
+// A @batch above 1 multiplies that limit, and keeps the claim to the type of its first run.
 // Without @gated, nothing is leased for a consumer that turns out to have a gate.
 //
 // There is a row for each leased run, or one row with an empty mask if there is none.
@@ -46,10 +47,12 @@ const claimSQL = `
 		FROM {schema}.consumers WHERE id = @consumer::bigint
 	), walk AS (
 		SELECT coalesce(probe_due, (SELECT min(due) FROM heads)) AS due, coalesce(probe_seq, 0) AS seq, coalesce(probe_id - 1, 0) AS id,
-			NULL::{schema}.deliveries AS run, 0::bigint AS places, 0::bigint AS total, 0::bigint AS bytes, coalesce(room, @limit::bigint) AS room
+			NULL::{schema}.deliveries AS run, 0::bigint AS places, 0::bigint AS total, 0::bigint AS bytes,
+			coalesce(room * CASE WHEN held THEN 1 ELSE @batch::bigint END, @limit::bigint) AS room
 		FROM json_to_record(CASE WHEN @gated::boolean THEN current_setting('msgflux.gate') ELSE '{}' END::json)
-			gate(room bigint, probe_due timestamptz, probe_seq bigint, probe_id bigint)
+			gate(room bigint, held boolean, probe_due timestamptz, probe_seq bigint, probe_id bigint)
 		WHERE NOT EXISTS (SELECT FROM rules WHERE stopped OR unexpected_gate)
+			AND NOT (@with_expiry::boolean AND current_setting('msgflux.expiring', true) = 'true')
 		UNION ALL
 		SELECT (d).due, (d).seq, (d).id, d, n.places, w.total + n.places, w.bytes + n.places * (d).size, w.room
 		FROM walk w,
@@ -62,6 +65,7 @@ const claimSQL = `
 					ORDER BY d.due, d.seq, d.id LIMIT 1
 					FOR UPDATE SKIP LOCKED
 				) next_of_type
+				WHERE @batch::bigint = 1 OR w.total = 0 OR heads.type = (w.run).type
 				ORDER BY (d).due, (d).seq, (d).id LIMIT 1
 			) next,
 			LATERAL (
@@ -96,13 +100,15 @@ const claimSQL = `
 			seq = CASE WHEN @gated::boolean THEN (p.seq | 63) + 2 - position(B'1' IN p.taken::bit(64)) ELSE p.seq END
 		FROM picked p WHERE p.taken <> p.mask AND d.seq BETWEEN p.seq AND p.seq AND d.id BETWEEN p.id AND p.id
 	), part AS (
-		INSERT INTO {schema}.deliveries (seq, mask, consumer, token, due, since, size, lapses, state, type, permit)
-		SELECT seq, taken, consumer, @token::bigint, {now} + @duration::bigint * {us}, since, size, new_lapses, {leased}, type, nullif(@gated::boolean, false)
+		INSERT INTO {schema}.deliveries (seq, mask, consumer, token, due, since, size, lapses, state, type, permit, expires)
+		SELECT seq, taken, consumer, @token::bigint, {now} + @duration::bigint * {us}, since, size, new_lapses, {leased}, type,
+			nullif(@gated::boolean, false), expires
 		FROM picked WHERE taken <> mask
 	)
 	SELECT (extract(epoch FROM first.due) * 1000000)::bigint, (SELECT missed FROM missed), EXISTS (SELECT FROM rules WHERE unexpected_gate),
 		coalesce(seq, 0), coalesce(taken, 0), coalesce(new_lapses, 0), coalesce(type, ''), coalesce(id, 0) < 0 AS out_of_turn,
-		coalesce((extract(epoch FROM picked.due) * 1000000)::bigint, 0), coalesce(total, 0), coalesce(bytes, 0)
+		coalesce((extract(epoch FROM picked.due) * 1000000)::bigint, 0), coalesce(total, 0), coalesce(bytes, 0),
+		(extract(epoch FROM expires - {now}) * 1000000)::bigint
 	FROM (SELECT min(due) AS due FROM heads) first LEFT JOIN picked ON true`
 
 const behindClaimsSQL = `
@@ -123,6 +129,8 @@ const behindClaimsSQL = `
 type claimant struct {
 	cursor   cursor
 	hasLines atomic.Bool  // the consumer has been seen to have lines of keys
+	hasTTLs  atomic.Bool  // the consumer has been seen to have messages with a TTL
+	expiries cursor       // of the runs that have expired
 	method   atomic.Int32 // the one that the latest claim found to be right
 	sorting  atomic.Bool  // a goroutine is sorting its backlog
 }
@@ -131,15 +139,18 @@ type claimant struct {
 type claim struct {
 	store.Want
 	*claimant
-	id int64
+	id      int64
+	expired int // over all tries
 
 	// The rest is set anew by each try.
 	search       search
 	withKeys     bool
 	tried        method
 	gate         gate
+	sweep        sweep
 	found        found
 	lines        lines
+	untilQuiet   *int64 // see linesSQL
 	runs         []claimedRun
 	total, bytes int
 }
@@ -151,6 +162,7 @@ type claimedRun struct {
 	key, step    int64
 	lapses       int
 	typ          string
+	expiresIn    *int64 // in microseconds; nil without a TTL
 	outOfTurn    bool
 	probesTenant bool
 }
@@ -178,7 +190,7 @@ func (s *Store) Claim(ctx context.Context, req store.ClaimRequest) (res store.Cl
 						return err
 					}
 				}
-				// A consumer that turns out to have keys or a gate need not wait for the next call.
+				// A consumer that turns out to have keys, TTLs or a gate need not wait for the next call.
 				if c.conclude() {
 					again = append(again, c)
 				} else if c.mayHaveMore(s.writers.current()) {
@@ -195,10 +207,13 @@ func (s *Store) Claim(ctx context.Context, req store.ClaimRequest) (res store.Cl
 	}
 	for _, c := range claims {
 		s.checkBehind(c.search, behindClaimsSQL, params{"consumer": c.id, "types": c.Types})
-		if c.gate.unsorted {
+		if c.expired > 0 {
+			countExpired(&res, c.Consumer, c.expired)
+		}
+		if c.gate.unsorted && !c.sweep.more {
 			s.sortBacklog(c)
 		}
-		if c.gate.reported() {
+		if c.gate.reported() || c.untilQuiet != nil {
 			res.Gates = append(res.Gates, c.report(req.Duration, slices.Contains(res.More, c.Consumer)))
 		}
 	}
@@ -209,7 +224,7 @@ func (s *Store) lease(ctx context.Context, conn *pgxpool.Conn, req store.ClaimRe
 	m, horizon := relaxed, s.writers.current()
 	for _, c := range claims {
 		c.search, c.withKeys = c.cursor.search(horizon), c.hasLines.Load()
-		c.tried, c.gate = method(c.method.Load()), gate{}
+		c.tried, c.gate, c.sweep = method(c.method.Load()), gate{}, sweep{on: c.hasTTLs.Load()}
 		if c.withKeys {
 			// Flushing a claim also flushes the completions before it, so that a crash
 			// cannot bring a message back after the next of its key has run.
@@ -222,16 +237,18 @@ func (s *Store) lease(ctx context.Context, conn *pgxpool.Conn, req store.ClaimRe
 		p := c.search.start.addTo(params{
 			"consumer": c.id, "types": c.Types, "limit": c.Limit, "max_bytes": c.MaxBytes, "with_keys": c.withKeys,
 			"token": req.Token, "duration": micros(req.Duration), "method": int32(c.tried), "gated": c.tried != ungated,
+			"with_expiry": c.sweep.on, "batch": c.batch(),
 		})
 		if c.withKeys {
 			t.moveLines(c.Consumer, p)
 		}
 		if c.tried == ungated {
+			t.endExpired(c)
 			t.leaseByDue(c, p)
 		} else {
 			t.leaseThroughGate(c, p)
 		}
-		into(t.add(linesSQL, p), &c.found.seq, &c.found.touch, &c.lines.unmoved, &c.lines.lining)
+		into(t.add(linesSQL, p), &c.found.seq, &c.found.touch, &c.lines.unmoved, &c.lines.lining, &c.untilQuiet)
 	}
 	return t.commitOn(ctx, conn)
 }
@@ -240,7 +257,7 @@ func (t *transaction) leaseByDue(c *claim, p params) {
 	var r claimedRun
 	var total, bytes int
 	var unexpectedGate bool
-	dest := []any{&c.found.due, &c.lines.missed, &unexpectedGate, &r.seq, &r.mask, &r.lapses, &r.typ, &r.outOfTurn, &r.key, &total, &bytes}
+	dest := []any{&c.found.due, &c.lines.missed, &unexpectedGate, &r.seq, &r.mask, &r.lapses, &r.typ, &r.outOfTurn, &r.key, &total, &bytes, &r.expiresIn}
 	each(t.add(claimSQL, p), dest, func() {
 		if unexpectedGate {
 			c.gate.method = byDue // admitSQL corrects this guess
@@ -253,6 +270,7 @@ func (t *transaction) leaseByDue(c *claim, p params) {
 func (c *claim) keep(r claimedRun, total, bytes int) {
 	if r.mask != 0 {
 		c.runs, c.total, c.bytes = append(c.runs, r), max(c.total, total), max(c.bytes, bytes)
+		c.sweep.needed = c.sweep.needed || r.expiresIn != nil
 	}
 }
 
@@ -262,11 +280,12 @@ func (c *claim) conclude() (again bool) {
 	if c.linesHaveWork() {
 		c.hasLines.Store(true)
 	}
+	c.concludeSweep()
 	if c.gate.method != c.tried {
 		c.method.Store(int32(c.gate.method))
 		return true
 	}
-	return c.linesHaveWork() && !c.withKeys && c.total == 0
+	return c.total == 0 && (c.linesHaveWork() && !c.withKeys || c.sweep.needed && !c.sweep.on)
 }
 
 func (c *claim) linesHaveWork() bool {
@@ -274,8 +293,8 @@ func (c *claim) linesHaveWork() bool {
 }
 
 func (c *claim) mayHaveMore(now horizon) bool {
-	return c.total >= c.Limit || c.bytes >= c.MaxBytes || c.linesHaveWork() || c.gate.unsorted || c.gate.cutShort ||
-		now.resets != c.search.next.resets
+	return c.calls() >= c.Limit || c.leftOtherTypes() || c.bytes >= c.MaxBytes || c.linesHaveWork() || c.gate.unsorted ||
+		c.gate.cutShort || c.sweep.more || now.resets != c.search.next.resets
 }
 
 const giveBackSQL = `

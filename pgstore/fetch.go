@@ -16,7 +16,8 @@ import (
 // the planner probe the index once for each range.
 const (
 	fetchSQL = `
-		SELECT m.seq, m.published, m.nonce, m.encoding, m.id, coalesce(m.key, ''), coalesce(m.tenant, ''), m.headers, m.payload
+		SELECT m.seq, m.published, m.nonce, m.encoding, m.id, coalesce(m.key, ''), coalesce(m.tenant, ''), m.headers, m.payload,
+			coalesce(m.ttl, 0), (extract(epoch FROM m.due_at) * 1000000)::bigint
 		FROM unnest(@lows::bigint[], @highs::bigint[], @masks::bigint[]) r(low, high, mask), LATERAL (
 			SELECT * FROM {schema}.messages m WHERE m.seq BETWEEN r.low AND r.high AND (r.mask >> (m.seq & 63)::int) & 1 = 1 OFFSET 0
 		) m`
@@ -58,6 +59,7 @@ func (s *Store) fetch(ctx context.Context, conn *pgxpool.Conn, token int64, clai
 	var withheld []store.Outcome
 	for _, c := range claims {
 		before := len(withheld)
+		open := int64(-1) // the batch of the last delivery that was added
 		for _, e := range c.inOrder() {
 			lease := store.Lease{Consumer: c.Consumer, Seq: e.seq, Token: token}
 			p := pasts[deliveryKey{e.seq, c.id}]
@@ -67,6 +69,9 @@ func (s *Store) fetch(ctx context.Context, conn *pgxpool.Conn, token int64, clai
 			case p.completed || !found:
 				// Its handler committed the completion, and died before the run was told.
 				withheld = append(withheld, store.Outcome{Lease: lease, Action: store.Complete})
+			case e.run.expiresIn != nil && *e.run.expiresIn <= 0:
+				// No sweep has run yet, or it expired just after the sweep.
+				withheld = append(withheld, store.Outcome{Lease: lease, Action: store.Expire, Counts: p.counts})
 			case e.run.outOfTurn:
 				// It must take its place in its key's line first.
 				withheld = append(withheld, store.Outcome{Lease: lease, Action: store.Release, Counts: p.counts})
@@ -75,18 +80,49 @@ func (s *Store) fetch(ctx context.Context, conn *pgxpool.Conn, token int64, clai
 				msg.Type = e.run.typ
 				res.Deliveries = append(res.Deliveries, store.Delivery{
 					Lease: lease, Message: msg, Counts: p.counts, ProbesConsumer: c.gate.held, ProbesTenant: e.run.probesTenant,
+					ExpiresIn: timeLeft(e.run.expiresIn), Joins: c.batch() > 1 && e.key == open,
 				})
+				open = e.key
 			}
 		}
 		if len(withheld) > before && !slices.Contains(res.More, c.Consumer) {
 			res.More = append(res.More, c.Consumer)
 		}
 	}
-	if len(withheld) > 0 {
-		// If this fails they lapse and come here again.
-		_, _ = s.Settle(ctx, store.SettleRequest{Outcomes: withheld})
-	}
+	s.withhold(ctx, withheld, res)
 	return nil
+}
+
+// withhold settles leased deliveries that must not run. If that fails, they lapse and
+// come here again.
+func (s *Store) withhold(ctx context.Context, outcomes []store.Outcome, res *store.ClaimResult) {
+	if len(outcomes) == 0 {
+		return
+	}
+	settled, err := s.Settle(ctx, store.SettleRequest{Outcomes: outcomes})
+	for _, o := range outcomes {
+		if err == nil && o.Action == store.Expire && !slices.Contains(settled.Stale, o.Lease) {
+			countExpired(res, o.Lease.Consumer, 1)
+		}
+	}
+}
+
+// storedMessage is a message as statements return it.
+type storedMessage struct {
+	store.Message
+	published, ttl int64
+	dueAt          *int64
+	encoding       int16
+}
+
+// columns returns where to scan the columns that fetchSQL has after seq.
+func (m *storedMessage) columns() []any {
+	return []any{&m.published, &m.Nonce, &m.encoding, &m.ID, &m.Key, &m.Tenant, &m.Headers, &m.Payload, &m.ttl, &m.dueAt}
+}
+
+func (m *storedMessage) message() store.Message {
+	m.PublishedAt, m.Encoding, m.TTL, m.DueAt = time.UnixMicro(m.published), uint8(m.encoding), durationOf(m.ttl), timeOrZero(m.dueAt)
+	return m.Message
 }
 
 type fetched struct {
@@ -105,13 +141,9 @@ func (s *Store) read(ctx context.Context, conn *pgxpool.Conn, masks map[int64]in
 	t := s.begin(relaxed)
 
 	msgs := make([]fetched, 0, sizeHint)
-	var m fetched
-	var published int64
-	var encoding int16
-	each(t.add(fetchSQL, ranges), []any{&m.seq, &published, &m.Nonce, &encoding, &m.ID, &m.Key, &m.Tenant, &m.Headers, &m.Payload}, func() {
-		m.PublishedAt, m.Encoding = time.UnixMicro(published), uint8(encoding)
-		msgs = append(msgs, m)
-	})
+	var seq int64
+	var m storedMessage
+	each(t.add(fetchSQL, ranges), append([]any{&seq}, m.columns()...), func() { msgs = append(msgs, fetched{seq, m.message()}) })
 
 	pasts := map[deliveryKey]past{}
 	var key deliveryKey
@@ -141,6 +173,9 @@ func (c *claim) inOrder() []claimedSeq {
 			list = append(list, claimedSeq{seq, r.key, &c.runs[i]})
 			r.key += r.step
 		}
+	}
+	if c.batch() > 1 {
+		c.keyByBatch(list)
 	}
 	slices.SortFunc(list, func(a, b claimedSeq) int { return cmp.Or(cmp.Compare(a.key, b.key), cmp.Compare(a.seq, b.seq)) })
 	return list

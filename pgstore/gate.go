@@ -15,6 +15,7 @@ import (
 // of the transaction:
 //
 //	msgflux.clock    the time at which it got the lock
+//	msgflux.expiring from expireSQL: expired runs are left, so nothing may be leased
 //	msgflux.gate     from admitSQL: how many it may lease, and the gate's state
 //	msgflux.running  from admitSQL: how many each tenant has running
 //	msgflux.missed   from sortSQL: a message has yet to join its key's line
@@ -46,6 +47,8 @@ func (t *transaction) lockGate(consumer string) {
 // It finds the leases through the tokens of the claims that took them, and forgets a
 // token that has none left. So it never steps over the index entries of finished work.
 // A lease that has run out keeps its token on the list, since it may yet be renewed.
+//
+// It admits nothing while expired runs may be in the way, since those would take tokens.
 const admitSQL = `
 	WITH gate AS MATERIALIZED (
 		SELECT * FROM {schema}.gates WHERE consumer = @consumer::bigint ORDER BY version DESC LIMIT 1
@@ -72,6 +75,9 @@ const admitSQL = `
 			) AS probe_is_out,
 			least(s.capacity, g.tokens + greatest({clock} - g.filled, 0) * s.rate / 1e6) AS tokens,
 			(SELECT coalesce(sum(bit_count(mask::bit(64))), 0)::bigint FROM running) AS running,
+			CASE WHEN @with_expiry::boolean THEN current_setting('msgflux.expiring')::boolean ELSE (
+				SELECT seq FROM {schema}.deliveries d WHERE d.consumer = @consumer::bigint AND {expiring} ORDER BY d.type, greatest(d.due, d.expires) LIMIT 1
+			) IS NOT NULL END AS expiring,
 			greatest(g.turn, {clock}) AS turn, coalesce(g.front, 0) AS front
 		FROM {schema}.consumers c
 		CROSS JOIN jsonb_to_record(coalesce(c.share, '{}')) s(fair boolean, concurrency bigint, rate float8, capacity float8)
@@ -79,7 +85,7 @@ const admitSQL = `
 		LEFT JOIN (SELECT * FROM {schema}.holds WHERE consumer = @consumer::bigint AND NOT of_tenant AND tenant = '') h ON true
 		WHERE c.id = @consumer::bigint
 	), verdict AS MATERIALIZED (
-		SELECT CASE WHEN method <> @method::int OR paused OR lining OR hold_left > 0 OR probe_is_out THEN 0
+		SELECT CASE WHEN method <> @method::int OR paused OR lining OR expiring OR hold_left > 0 OR probe_is_out THEN 0
 			ELSE greatest(0, least(@limit::bigint, concurrency - running, floor(tokens + 1e-9), CASE WHEN held THEN 1 END))::bigint END AS room,
 			held, tokens, turn, front, ARRAY(SELECT DISTINCT token FROM leases ORDER BY token) AS claims
 		FROM facts
@@ -94,7 +100,7 @@ const admitSQL = `
 		WHERE (SELECT held AND room > 0 FROM verdict) AND @method::int <> {by_turn}
 		ORDER BY state = {failed}, probe_due, probe_seq, probe_id LIMIT 1
 	)
-	SELECT method, share::text, paused, held, hold_left, probe_is_out, running, coalesce(tokens, 0),
+	SELECT method, share::text, paused, held, hold_left, probe_is_out, expiring, running, coalesce(tokens, 0),
 		(SELECT coalesce(extract(epoch FROM min(due) - {now}) * 1000000, 0)::bigint FROM running)
 	FROM facts
 	WHERE set_config('msgflux.gate', (SELECT row_to_json(g)::text FROM (SELECT * FROM verdict LEFT JOIN probe ON true) g), true) IS NOT NULL
@@ -160,6 +166,7 @@ type gate struct {
 func (t *transaction) leaseThroughGate(c *claim, p params) {
 	g := &c.gate
 	t.lockGate(c.Consumer)
+	t.endExpired(c)
 	switch c.tried {
 	case byTurn:
 		p["page"], p["both_ends"] = max(c.Limit, claimPage), true
@@ -168,11 +175,15 @@ func (t *transaction) leaseThroughGate(c *claim, p params) {
 		t.unsort(p, &g.unsorted)
 	default:
 	}
-	into(t.add(admitSQL, p), (*int32)(&g.method), (*storedShare)(&g.share), &g.paused, &g.held, &g.holdLeft, &g.probeIsOut, &g.running, &g.tokens, &g.firstLapse)
+	into(t.add(admitSQL, p), (*int32)(&g.method), (*storedShare)(&g.share), &g.paused, &g.held, &g.holdLeft, &g.probeIsOut,
+		&c.sweep.needed, &g.running, &g.tokens, &g.firstLapse)
 	if c.tried == byTurn {
 		t.leaseByTurn(c, p)
 	} else {
 		t.leaseByDue(c, p)
+	}
+	if c.batch() > 1 {
+		t.add(joinSQL, p)
 	}
 	into(t.add(recordSQL, p), &g.tenantIsReady, &g.nextTenant)
 }
@@ -186,14 +197,22 @@ func (c *claim) report(lease time.Duration, more bool) store.Gate {
 	if c.tried == byTurn {
 		waiting = c.gate.tenantIsReady || c.gate.nextTenant > 0
 	}
-	if waiting && !more {
-		report.Next = c.gate.wait(c.total, micros(lease))
+	if more {
+		return report
 	}
+	var wait int64
+	if waiting && c.gate.reported() {
+		wait = c.gate.wait(c.calls(), micros(lease))
+	}
+	if c.untilQuiet != nil {
+		wait = soonest(wait, *c.untilQuiet)
+	}
+	report.Next = durationOf(wait)
 	return report
 }
 
 // wait returns how long what the claim left behind has to wait at least.
-func (g *gate) wait(taken int, lease int64) time.Duration {
+func (g *gate) wait(taken int, lease int64) int64 {
 	lapse := g.firstLapse
 	if taken > 0 {
 		lapse = soonest(lapse, lease)
@@ -211,7 +230,7 @@ func (g *gate) wait(taken int, lease int64) time.Duration {
 			wait = soonest(wait, lapse)
 		}
 	}
-	return time.Duration(min(wait, longestWait)) * time.Microsecond
+	return min(wait, longestWait)
 }
 
 // soonest returns the shorter of two waits, where zero stands for none.

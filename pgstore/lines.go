@@ -16,7 +16,9 @@ type lines struct {
 }
 
 // linesSQL returns the first arrival and the first touch that are still to be taken
-// in, and then unmoved and lining of [lines].
+// in, and then unmoved and lining of [lines]. For a debounced consumer that is not paused it
+// also returns the wait until a key goes quiet, or zero. That search starts where the transaction
+// began, so that it covers what has come due since the claim looked.
 const linesSQL = `
 	SELECT (
 			SELECT seq FROM {schema}.deliveries
@@ -29,11 +31,21 @@ const linesSQL = `
 		), NOT @with_keys::boolean AND (
 			SELECT key FROM {schema}.deliveries WHERE consumer = @consumer::bigint AND key IS NOT NULL ORDER BY key LIMIT 1
 		) IS NOT NULL,
-		count(lining_from) > 0
-	FROM {schema}.consumers WHERE id = @consumer::bigint`
+		lining_from IS NOT NULL,
+		CASE WHEN quiet IS NOT NULL AND NOT paused THEN (
+			SELECT coalesce(min(greatest(extract(epoch FROM next.due - {now}) * 1000000, 1)), 0)::bigint
+			FROM unnest(@types::text[]) wanted(type), LATERAL (
+				SELECT due FROM {schema}.deliveries d
+				WHERE d.consumer = @consumer::bigint AND d.type = wanted.type AND {unsorted}
+					AND d.due BETWEEN transaction_timestamp() AND {now} + c.quiet * {us}
+				ORDER BY d.due LIMIT 1
+			) next
+		) END
+	FROM (SELECT) one LEFT JOIN {schema}.consumers c ON c.id = @consumer::bigint`
 
 // lineUpSQL puts about a thousand of the oldest arrivals in their lines. It takes
-// whole blocks, since runs of different types interleave within one.
+// whole blocks, since runs of different types interleave within one. An arrival
+// is debounced unless it has been tried before, which would have changed its due time or its lapses.
 const lineUpSQL = `
 	WITH oldest AS MATERIALIZED (
 		SELECT seq, sum(bit_count(mask::bit(64))) OVER (ORDER BY seq ROWS UNBOUNDED PRECEDING) AS total FROM (
@@ -48,9 +60,9 @@ const lineUpSQL = `
 		DELETE FROM {schema}.deliveries
 		WHERE consumer = @consumer::bigint AND state = {arrived}
 			AND seq BETWEEN (SELECT min(seq) FROM oldest) AND (SELECT max(seq) | 63 FROM oldest WHERE total <= 1024)
-		RETURNING seq, mask, due, since, size, lapses, type
+		RETURNING seq, mask, due, since, size, lapses, type, expires
 	), arrivals AS MATERIALIZED (
-		SELECT m.seq, m.key, t.due, t.since, t.size, t.lapses, t.type, row_number() OVER (PARTITION BY m.key ORDER BY m.seq) AS place
+		SELECT m.seq, m.key, t.due, t.since, t.size, t.lapses, t.type, t.expires, row_number() OVER (PARTITION BY m.key ORDER BY m.seq) AS place
 		FROM taken t, LATERAL (
 			SELECT seq, key FROM {schema}.messages m
 			WHERE m.seq BETWEEN t.seq AND t.seq | 63 AND (t.mask >> (m.seq & 63)::int) & 1 = 1 OFFSET 0
@@ -61,14 +73,15 @@ const lineUpSQL = `
 		WHERE place = 1 AND (SELECT key_order = {latest_only} FROM {schema}.consumers WHERE id = @consumer::bigint)
 		HAVING count(*) > 0
 	), lined AS (
-		INSERT INTO {schema}.deliveries (seq, mask, consumer, due, since, size, lapses, state, type, key)
+		INSERT INTO {schema}.deliveries (seq, mask, consumer, due, since, size, lapses, state, type, key, expires, waits_since)
 		SELECT seq, 1::bigint << (seq & 63)::int, @consumer::bigint, due, since, size, lapses,
 			CASE WHEN place > 1 OR EXISTS (
 					SELECT FROM {schema}.deliveries d WHERE d.consumer = @consumer::bigint AND d.key = a.key AND d.state <= {queued} OFFSET 0
 				) THEN {queued}
 				WHEN due > {now} THEN {failed}
 				ELSE {waiting} END,
-			type, key
+			type, key, expires, CASE WHEN due = since AND lapses = 0
+				AND (SELECT key_order = {latest_only} AND quiet IS NOT NULL FROM {schema}.consumers WHERE id = @consumer::bigint) THEN since END
 		FROM arrivals a
 		RETURNING state, due
 	)
@@ -107,23 +120,33 @@ const advanceSQL = `
 // collapseSQL is advanceSQL for LatestOnly, where lines are short. It first ends
 // what a newer message replaces. The one that goes next takes over the earliest
 // due time, so a key that keeps changing does not keep losing its turn.
+//
+// If it is debounced, it gets the time at which its key goes quiet instead, and each new message
+// puts that off. Every debounced delivery takes over the earliest waits_since of its type.
 const collapseSQL = `
 	WITH taken AS (
 		DELETE FROM {schema}.touched_keys
 		WHERE consumer = @consumer::bigint AND id >= @from_touch::bigint
 			AND (SELECT key_order = {latest_only} AND lining_from IS NULL FROM {schema}.consumers WHERE id = @consumer::bigint)
 		RETURNING keys
+	), debounce AS MATERIALIZED (
+		SELECT quiet * {us} AS quiet, max_wait * {us} AS max_wait FROM {schema}.consumers WHERE id = @consumer::bigint
 	), line AS (
-		SELECT d.*, d.state <> {leased} AND d.seq < max(d.seq) OVER (PARTITION BY d.key, d.type) AS outdated
+		SELECT d.*, d.state <> {leased} AND d.seq < max(d.seq) OVER of_type AS outdated,
+			CASE WHEN d.waits_since IS NOT NULL AND d.state <> {leased} THEN min(d.waits_since) FILTER (WHERE d.state <> {leased}) OVER of_type END AS earliest
 		FROM (SELECT DISTINCT unnest(keys) AS key FROM taken) touched, LATERAL (
 			SELECT * FROM {schema}.deliveries d WHERE d.consumer = @consumer::bigint AND d.key = touched.key OFFSET 0
 		) d
+		WINDOW of_type AS (PARTITION BY d.key, d.type)
 	), judged AS MATERIALIZED (
-		SELECT seq, id, state, outdated, min(due) FILTER (WHERE state IN ({waiting}, {failed}, {queued})) OVER (PARTITION BY key) AS due,
+		SELECT seq, id, state, outdated, earliest, earliest < waits_since AS inherits,
+			min(due) FILTER (WHERE state IN ({waiting}, {failed}, {queued})) OVER of_key AS due,
+			CASE WHEN earliest IS NOT NULL THEN least(
+				max(since) OVER of_key + (SELECT quiet FROM debounce), min(earliest) OVER of_key + (SELECT max_wait FROM debounce)) END AS quiet_at,
 			row_number() OVER (
 				PARTITION BY key ORDER BY outdated, state > {queued}, state NOT IN ({leased}, {dead_holding}), state = {queued}, seq
 			) = 1 AS first
-		FROM line
+		FROM line WINDOW of_key AS (PARTITION BY key)
 	), replaced AS (
 		DELETE FROM {schema}.deliveries d USING judged p WHERE p.outdated AND d.seq BETWEEN p.seq AND p.seq AND d.id BETWEEN p.id AND p.id
 		RETURNING d.seq, d.mask, d.since, d.type
@@ -136,14 +159,16 @@ const collapseSQL = `
 		ON CONFLICT DO NOTHING
 	), advanced AS (
 		UPDATE {schema}.deliveries d
-		SET state = CASE WHEN NOT p.first THEN {queued} WHEN p.due > {now} THEN {failed} ELSE {waiting} END, due = p.due, sorted = NULL
+		SET state = CASE WHEN NOT p.first THEN {queued} WHEN p.due > {now} AND p.earliest IS NULL THEN {failed} ELSE {waiting} END,
+			due = coalesce(CASE WHEN p.first THEN p.quiet_at END, p.due), waits_since = p.earliest, sorted = NULL
 		FROM judged p
-		WHERE NOT p.outdated AND CASE WHEN p.first THEN p.state = {queued} ELSE p.state IN ({waiting}, {failed}) END
+		WHERE NOT p.outdated
+			AND (p.inherits OR CASE WHEN p.first THEN p.state = {queued} OR p.quiet_at IS NOT NULL ELSE p.state IN ({waiting}, {failed}) END)
 			AND d.seq BETWEEN p.seq AND p.seq AND d.id BETWEEN p.id AND p.id
-		RETURNING d.due
+		RETURNING d.state, d.due
 	)
 	INSERT INTO {schema}.rewinds (consumer, at, due)
-	SELECT @consumer::bigint, {now}, min(due) FROM advanced HAVING min(due) < {now} - {slack}`
+	SELECT @consumer::bigint, {now}, min(due) FROM advanced WHERE state <> {queued} HAVING min(due) < {now} - {slack}`
 
 // keysLock, with a consumer's name after it, is the lock on that consumer's lines and gate.
 const keysLock = "keys\x00"

@@ -123,11 +123,11 @@ const lineUpBacklogSQL = `
 	), shrunk AS (
 		UPDATE {schema}.deliveries d SET mask = p.mask & ~p.keyed FROM runs p WHERE p.keyed <> p.mask AND d.seq BETWEEN p.seq AND p.seq AND d.id BETWEEN p.id AND p.id
 	), arrived AS (
-		INSERT INTO {schema}.deliveries (seq, mask, consumer, due, since, size, lapses, state, type)
-		SELECT seq, keyed, consumer, due, since, size, lapses, {arrived}, type FROM runs WHERE state <> {leased}
+		INSERT INTO {schema}.deliveries (seq, mask, consumer, due, since, size, lapses, state, type, expires)
+		SELECT seq, keyed, consumer, due, since, size, lapses, {arrived}, type, expires FROM runs WHERE state <> {leased}
 	), running AS (
-		INSERT INTO {schema}.deliveries (seq, id, mask, consumer, token, due, since, size, lapses, state, type, key, permit)
-		SELECT m.seq, -nextval({deliveries_id_seq}), 1::bigint << (m.seq & 63)::int, consumer, token, due, since, size, lapses, {leased}, type, m.key, permit
+		INSERT INTO {schema}.deliveries (seq, id, mask, consumer, token, due, since, size, lapses, state, type, key, permit, expires)
+		SELECT m.seq, -nextval({deliveries_id_seq}), 1::bigint << (m.seq & 63)::int, consumer, token, due, since, size, lapses, {leased}, type, m.key, permit, expires
 		FROM runs, unnest(seqs, keys) m(seq, key) WHERE state = {leased}
 	), made_way AS (
 		UPDATE {schema}.deliveries d SET state = {queued}, sorted = NULL

@@ -52,7 +52,7 @@ func (s periodic) Fire(ctx context.Context, req store.FireRequest) (res store.Fi
 		if err := w.pinned(ctx, moveMarkSQL, params{"name": req.Name, "due": req.Due}, &res.Fired); err != nil || !res.Fired {
 			return err
 		}
-		inserted, _, err := w.insert(ctx, store.InsertRequest{Messages: []store.Message{req.Message}}, true)
+		inserted, _, err := w.insert(ctx, store.InsertRequest{Messages: []store.Message{req.Message}}, &req.Due, true)
 		res.Waiting = inserted.Waiting
 		return err
 	})

@@ -125,6 +125,7 @@ func (s *Store) Capabilities() store.Capabilities {
 	caps := store.Capabilities{
 		Scheduler: scheduler{s}, Leaser: leaser{s}, Transactions: transactions{s},
 		Keys: keys{s}, Periodic: periodic{s}, Admin: admin{s}, Fleet: fleet{s}, Sharing: sharing{s}, Holds: holds{s},
+		Expiry: expiry{}, BatchCompleter: transactions{s}, Broadcasts: broadcasts{s}, Debouncer: debouncer{s},
 	}
 	if !s.cfg.noNotify {
 		caps.Wakeups = wakeups{s}

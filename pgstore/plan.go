@@ -2,6 +2,7 @@ package pgstore
 
 import (
 	"slices"
+	"time"
 
 	"github.com/msgflux-go/msgflux/store"
 )
@@ -11,10 +12,12 @@ import (
 type plan struct {
 	req    store.LeasedInsertRequest
 	routes *routes
+	due    *time.Time // the messages' DueAt, if that is not the time of the insert
 	res    store.LeasedInsertResult
 
 	stored []placed
 	runs   []run
+	heard  []string // the stored types that have broadcast consumers
 }
 
 type placed struct {
@@ -35,6 +38,7 @@ type runKey struct {
 	consumer int64
 	state    state
 	typ      string
+	ttl      time.Duration
 }
 
 func newPlan(req store.LeasedInsertRequest, r *routes, duplicates map[string]holder) *plan {
@@ -52,7 +56,21 @@ func newPlan(req store.LeasedInsertRequest, r *routes, duplicates map[string]hol
 		}
 	}
 	p.makeRuns()
+	p.findListeners()
 	return p
+}
+
+func (p *plan) findListeners() {
+	for _, m := range p.stored {
+		if typ := p.req.Messages[m.index].Type; len(m.to.listeners) > 0 && !slices.Contains(p.heard, typ) {
+			p.heard = append(p.heard, typ)
+			for _, name := range m.to.listeners {
+				if !slices.Contains(p.res.Waiting, name) {
+					p.res.Waiting = append(p.res.Waiting, name)
+				}
+			}
+		}
+	}
 }
 
 // delivered is what a plan gives one consumer.
@@ -80,7 +98,7 @@ func (p *plan) makeRuns() {
 				d = new(delivered)
 				consumers[to.name] = d
 			}
-			key := runKey{to: m.to, consumer: to.id, state: d.stateOf(m.index, msg, to), typ: msg.Type}
+			key := runKey{to: m.to, consumer: to.id, state: d.stateOf(m.index, msg, to), typ: msg.Type, ttl: msg.TTL}
 			if key.state == stateLeased {
 				d.leased = append(d.leased, m.index)
 			} else if !d.waiting {

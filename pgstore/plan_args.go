@@ -8,8 +8,10 @@ import (
 
 // This file turns a plan into a statement's parameters.
 
-// single reports whether the plan is one message for one consumer.
-func (p *plan) single() bool { return len(p.stored) == 1 && len(p.runs) == 1 }
+// single reports whether the plan suits insertOneSQL.
+func (p *plan) single() bool {
+	return len(p.stored) == 1 && len(p.runs) == 1 && p.due == nil && p.heard == nil
+}
 
 // statement returns the SQL for the plan. flush is false within an application's
 // transaction, whose settings are not the store's to change.
@@ -17,7 +19,13 @@ func (p *plan) statement(flush bool) (template string, _ params) {
 	if p.single() {
 		return insertOneSQL, p.singleParams(flush)
 	}
-	return insertSQL, p.params()
+	args := p.params()
+	if p.heard == nil {
+		return insertSQL, args
+	}
+	args["heard"] = p.heard
+	args["listeners"] = column(p.heard, func(typ string) int64 { return hash(p.routes.byType[typ].listeners[0]) })
+	return insertAndLogSQL, args
 }
 
 func (p *plan) singleParams(flush bool) params {
@@ -31,7 +39,7 @@ func (p *plan) singleParams(flush bool) params {
 		"routes_version": p.routes.version, "database": p.routes.database, "flush": flush,
 		"published": m.PublishedAt.UnixMicro(), "nonce": m.Nonce, "encoding": int16(m.Encoding), "id": m.ID, "type": m.Type,
 		"key": m.Key, "tenant": m.Tenant, "consumers": r.to.packed, "headers": m.Headers, "payload": m.Payload,
-		"consumer": r.consumer, "size": r.size, "state": int16(r.state), "token": token, "duration": duration,
+		"consumer": r.consumer, "size": r.size, "state": int16(r.state), "token": token, "duration": duration, "ttl": microsOrNull(m.TTL),
 	}
 }
 
@@ -43,7 +51,7 @@ func (p *plan) params() params {
 	}
 	return params{
 		"routes_version": p.routes.version, "database": p.routes.database,
-		"token": p.req.Token, "duration": micros(p.req.Duration),
+		"token": p.req.Token, "duration": micros(p.req.Duration), "due": p.due,
 		"block_count": int32((len(rows) + blockSize - 1) / blockSize),
 
 		"places":    column(rows, func(m placed) int32 { return m.place }),
@@ -56,6 +64,7 @@ func (p *plan) params() params {
 		"tenants":   sparse(rows, func(m placed) string { return msgs[m.index].Tenant }, equal),
 		"consumers": sparse(rows, func(m placed) []byte { return m.to.packed }, bytes.Equal),
 		"headers":   sparse(rows, func(m placed) []byte { return msgs[m.index].Headers }, bytes.Equal),
+		"ttls":      sparse(rows, func(m placed) int64 { return micros(msgs[m.index].TTL) }, equal),
 		"payloads":  column(rows, func(m placed) []byte { return msgs[m.index].Payload }),
 
 		"run_places":    column(p.runs, func(r run) int32 { return r.place }),
@@ -63,6 +72,7 @@ func (p *plan) params() params {
 		"run_consumers": column(p.runs, func(r run) int64 { return r.consumer }),
 		"run_sizes":     column(p.runs, func(r run) int32 { return r.size }),
 		"run_states":    column(p.runs, func(r run) int16 { return int16(r.state) }),
+		"run_ttls":      column(p.runs, func(r run) int64 { return micros(r.ttl) }),
 		"run_types":     column(p.runs, func(r run) string { return r.typ }),
 	}
 }

@@ -114,7 +114,7 @@ func TestMessagesThatFareAlikeShareOneRunForEachBlock(t *testing.T) {
 	}
 }
 
-func TestOnlyUneventfulOutcomesShareAGroup(t *testing.T) {
+func TestOutcomesShareAGroupAndEventfulOnesHaveAPartEach(t *testing.T) {
 	outcome := func(seq int64, action store.Action, attempts int) store.Outcome {
 		return store.Outcome{Lease: store.Lease{Consumer: "c", Seq: seq, Token: 1}, Action: action, Counts: store.Counts{Attempts: attempts}}
 	}
@@ -122,8 +122,10 @@ func TestOnlyUneventfulOutcomesShareAGroup(t *testing.T) {
 		outcome(128, store.Complete, 1), outcome(64, store.Complete, 1), outcome(65, store.Complete, 1),
 		outcome(66, store.Complete, 2), outcome(67, store.Bury, 1), outcome(68, store.Bury, 1),
 	})
-	got := column(groups, func(g *group) string { return fmt.Sprint(slices.Collect(seqsOf(g.block, g.mask)), g.single != 0) })
-	if want := []string{"[64 65] false", "[66] true", "[67] true", "[68] true", "[128] false"}; !slices.Equal(got, want) {
+	got := column(groups, func(g *group) string {
+		return fmt.Sprint(slices.Collect(seqsOf(g.block, g.mask)), g.hasHistory, len(g.parts))
+	})
+	if want := []string{"[64 65] false 1", "[66] true 1", "[67 68] true 2", "[128] false 1"}; !slices.Equal(got, want) {
 		t.Errorf("the groups are %q, want %q", got, want)
 	}
 }

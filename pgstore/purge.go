@@ -176,9 +176,10 @@ func (s *Store) Purge(ctx context.Context, req store.PurgeRequest) (res store.Pu
 	}
 
 	var cancelled int
-	var reopened bool
+	var reopened, moreBroadcasts bool
 	t := s.begin(relaxed)
 	into(t.add(purgeRecordsSQL, p), &res.More, &reopened)
+	t.purgeBroadcasts(req.Limit, &moreBroadcasts)
 	p["limit"] = req.Limit - res.Removed
 	into(t.add(purgeCancelledSQL, p), &cancelled)
 	if err := t.commit(ctx, s.pool, "purge"); err != nil {
@@ -190,7 +191,7 @@ func (s *Store) Purge(ctx context.Context, req store.PurgeRequest) (res store.Pu
 			return res, err
 		}
 	}
-	if res.Removed += cancelled; res.More || res.Removed == req.Limit {
+	if res.Removed += cancelled; res.More || moreBroadcasts || res.Removed == req.Limit {
 		res.More = true
 		return res, nil
 	}

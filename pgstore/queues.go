@@ -81,9 +81,9 @@ const sortSQL = `
 		FROM parts p WHERE p.n = 1 AND NOT (SELECT missed FROM missed)
 			AND d.seq BETWEEN (run).seq AND (run).seq AND d.id BETWEEN (run).id AND (run).id
 	), split AS (
-		INSERT INTO {schema}.deliveries (seq, mask, consumer, token, due, since, size, lapses, state, type, tenant, sorted, permit)
+		INSERT INTO {schema}.deliveries (seq, mask, consumer, token, due, since, size, lapses, state, type, tenant, sorted, permit, expires)
 		SELECT seq, mask, (run).consumer, (run).token, (run).due, (run).since, (run).size, (run).lapses, (run).state, (run).type,
-			tenant, (run).due, (run).permit
+			tenant, (run).due, (run).permit, (run).expires
 		FROM parts WHERE n > 1 AND NOT (SELECT missed FROM missed)
 	), news AS (
 		SELECT tenant, array_agg(type) AS types, min(head) AS head

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/binary"
 	"fmt"
+	"slices"
 
 	"github.com/msgflux-go/msgflux/store"
 )
@@ -11,16 +12,17 @@ import (
 // routes is a copy of the subscriptions, from which inserts are planned. Each
 // insert checks its version, and inserts nothing if that is out of date.
 type routes struct {
-	version  int64
-	database string // the value of {database}
-	all      []store.Subscription
-	byType   map[string]*fanout
+	version       int64
+	database      string // the value of {database}
+	subscriptions store.SubscribeResult
+	byType        map[string]*fanout
 }
 
 // fanout is the consumers of one type.
 type fanout struct {
-	targets []target
-	packed  []byte // for messages.consumers
+	targets   []target
+	packed    []byte   // for messages.consumers
+	listeners []string // the broadcast consumers
 }
 
 type target struct {
@@ -42,9 +44,10 @@ const (
 	routesVersionSQL = `SELECT pg_sequence_last_value({routes_version}), {database}`
 	advanceRoutesSQL = `SELECT nextval({routes_version})`
 	routesSQL        = `
-		SELECT s.type, c.id, c.name, c.key_order <> {unordered}, c.paused OR c.share IS NOT NULL
+		SELECT s.type, s.broadcast, c.id, c.name, c.key_order <> {unordered}, c.paused OR c.share IS NOT NULL
 			OR EXISTS (SELECT FROM {schema}.holds h WHERE h.consumer = c.id AND NOT h.of_tenant AND h.tenant = '' OFFSET 0)
-		FROM {schema}.subscriptions s, LATERAL (SELECT * FROM {schema}.consumers c WHERE c.id = s.consumer OFFSET 0) c`
+		FROM (SELECT *, false AS broadcast FROM {schema}.subscriptions UNION ALL SELECT *, true FROM {schema}.broadcast_subscriptions) s,
+			LATERAL (SELECT * FROM {schema}.consumers c WHERE c.id = s.consumer OFFSET 0) c`
 )
 
 const addConsumersSQL = `
@@ -58,22 +61,27 @@ const collisionsSQL = `
 
 // A new subscription may have schedules that have long been due.
 const subscribeSQL = `
-	WITH added AS (
-		INSERT INTO {schema}.subscriptions (consumer, type)
-		SELECT * FROM unnest(@consumers::bigint[], @types::text[])
+	WITH wanted AS (
+		SELECT * FROM unnest(@consumers::bigint[], @types::text[]) WITH ORDINALITY s(consumer, type, n)
+	), durable AS (
+		INSERT INTO {schema}.subscriptions (consumer, type) SELECT consumer, type FROM wanted WHERE n <= @durable::bigint
+		ON CONFLICT DO NOTHING RETURNING 1
+	), broadcast AS (
+		INSERT INTO {schema}.broadcast_subscriptions (consumer, type) SELECT consumer, type FROM wanted WHERE n > @durable::bigint
 		ON CONFLICT DO NOTHING RETURNING 1
 	)
-	INSERT INTO {schema}.rewinds (consumer, at, due) SELECT {schedules}, {now}, '-infinity' FROM added LIMIT 1`
+	INSERT INTO {schema}.rewinds (consumer, at, due)
+	SELECT {schedules}, {now}, '-infinity' WHERE EXISTS (SELECT FROM durable) OR EXISTS (SELECT FROM broadcast)`
 
 // Subscribe implements [store.Store].
 func (s *Store) Subscribe(ctx context.Context, req store.SubscribeRequest) (store.SubscribeResult, error) {
-	if len(req.Add) > 0 {
-		names := column(req.Add, func(sub store.Subscription) string { return sub.Consumer })
-		types := column(req.Add, func(sub store.Subscription) string { return sub.Type })
+	if add := slices.Concat(req.Add, req.AddBroadcast); len(add) > 0 {
+		names := column(add, func(sub store.Subscription) string { return sub.Consumer })
+		types := column(add, func(sub store.Subscription) string { return sub.Type })
 		err := s.addConsumers(ctx, names)
 		if err == nil {
 			err = s.changeRoutes(ctx, "subscribe", func(t *transaction) {
-				t.add(subscribeSQL, params{"consumers": column(names, hash), "types": types})
+				t.add(subscribeSQL, params{"consumers": column(names, hash), "types": types, "durable": len(req.Add)})
 			})
 		}
 		if err != nil {
@@ -85,7 +93,7 @@ func (s *Store) Subscribe(ctx context.Context, req store.SubscribeRequest) (stor
 	if err != nil {
 		return store.SubscribeResult{}, err
 	}
-	return store.SubscribeResult{All: r.all}, nil
+	return r.subscriptions, nil
 }
 
 // addConsumers records any of the named consumers that is new. The durable commit
@@ -135,20 +143,25 @@ func (s *Store) loadRoutes(ctx context.Context) (*routes, error) {
 // readRoutes keeps what it reads for later inserts, if it got the lock.
 func (s *Store) readRoutes(ctx context.Context, lock string) (*routes, error) {
 	r := &routes{byType: map[string]*fanout{}}
-	var locked bool
+	var locked, broadcast bool
 	var typ string
 	var to target
 	t := s.begin(relaxed)
 	into(t.add(lock, params{"lock": s.schema.lockID(routesLock)}), &locked)
 	into(t.add(routesVersionSQL, nil), &r.version, &r.database)
-	each(t.add(routesSQL, nil), []any{&typ, &to.id, &to.name, &to.keyed, &to.closed}, func() {
+	each(t.add(routesSQL, nil), []any{&typ, &broadcast, &to.id, &to.name, &to.keyed, &to.closed}, func() {
 		f := r.byType[typ]
 		if f == nil {
-			f = new(fanout)
+			f = &fanout{packed: []byte{}} // not null, which insertSQL takes for a repeat of the first value
 			r.byType[typ] = f
 		}
+		sub := store.Subscription{Consumer: to.name, Type: typ}
+		if broadcast {
+			f.listeners, r.subscriptions.Broadcast = append(f.listeners, to.name), append(r.subscriptions.Broadcast, sub)
+			return
+		}
 		f.targets, f.packed = append(f.targets, to), binary.BigEndian.AppendUint64(f.packed, uint64(to.id))
-		r.all = append(r.all, store.Subscription{Consumer: to.name, Type: typ})
+		r.subscriptions.All = append(r.subscriptions.All, sub)
 	})
 	if err := t.commit(ctx, s.own, "read subscriptions"); err != nil {
 		return nil, err

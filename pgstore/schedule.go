@@ -15,14 +15,14 @@ import (
 // schedules of one instant.
 const scheduleSQL = `
 	WITH written AS (
-		INSERT INTO {schema}.messages AS m (id, type, key, tenant, headers, payload, encoding, published, nonce, at, consumers)
+		INSERT INTO {schema}.messages AS m (id, type, key, tenant, headers, payload, encoding, published, nonce, at, consumers, ttl, due_at)
 		SELECT @id::text, @type::text, nullif(@key::text, ''), nullif(@tenant::text, ''), @headers::bytea, @payload::bytea,
-			@encoding::smallint, @published::bigint, @nonce::bigint, @at::timestamptz, int8send(nextval({blocks}))
+			@encoding::smallint, @published::bigint, @nonce::bigint, @at::timestamptz, int8send(nextval({blocks})), @ttl::bigint, @at::timestamptz
 		WHERE coalesce({database} = @database::text, true)
 		ON CONFLICT (id) DO UPDATE SET
 			type = excluded.type, key = excluded.key, tenant = excluded.tenant, headers = excluded.headers, payload = excluded.payload,
 			encoding = excluded.encoding, published = excluded.published, nonce = excluded.nonce, at = excluded.at,
-			consumers = excluded.consumers, cancelled = false
+			consumers = excluded.consumers, ttl = excluded.ttl, due_at = excluded.due_at, cancelled = false
 		WHERE m.seq IS NULL AND CASE WHEN m.cancelled THEN (m.nonce, m.type) <> (excluded.nonce, excluded.type) ELSE m.type = excluded.type END
 		RETURNING at
 	), rewound AS (
@@ -34,7 +34,7 @@ func scheduleParams(req store.ScheduleRequest) params {
 	m := req.Message
 	return params{
 		"id": m.ID, "type": m.Type, "key": m.Key, "tenant": m.Tenant, "headers": m.Headers, "payload": m.Payload, "encoding": int16(m.Encoding),
-		"published": m.PublishedAt.UnixMicro(), "nonce": m.Nonce, "at": req.At.UTC(), "database": nil,
+		"published": m.PublishedAt.UnixMicro(), "nonce": m.Nonce, "at": req.At.UTC(), "ttl": microsOrNull(m.TTL), "database": nil,
 	}
 }
 

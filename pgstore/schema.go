@@ -2,6 +2,7 @@ package pgstore
 
 import (
 	"hash/fnv"
+	"math"
 	"regexp"
 	"slices"
 	"strconv"
@@ -41,7 +42,7 @@ var numbers = map[string]int64{
 	"{dead_holding}": int64(stateDeadHolding), "{queued}": int64(stateQueued), "{dead}": int64(stateDead), "{arrived}": int64(stateArrived),
 
 	"{complete}": int64(store.Complete), "{fail}": int64(store.Fail), "{bury}": int64(store.Bury),
-	"{release}": int64(store.Release), "{keep}": int64(store.Keep),
+	"{release}": int64(store.Release), "{keep}": int64(store.Keep), "{expire}": int64(store.Expire),
 
 	"{unordered}": int64(store.Unordered), "{ordered}": int64(store.Ordered), "{latest_only}": int64(store.LatestOnly),
 
@@ -51,6 +52,7 @@ var numbers = map[string]int64{
 
 	"{longest_wait}": longestWait,
 	"{claim_page}":   claimPage,
+	"{expiry_page}":  expiryPage,
 	"{probe_search}": store.ProbeSearch,
 	"{kept_errors}":  store.KeptErrors,
 	"{schedules}":    0, // in place of a consumer, in the rewinds table
@@ -74,6 +76,8 @@ func newSchema(name string) *schema {
 		// The conditions of the two indexes on the claimable and leased runs d. See queues.go.
 		"{unsorted}", "d.state + 0 <= 2 AND d.due IS DISTINCT FROM d.sorted",
 		"{sorted}", "d.state + 0 <= 2 AND d.due IS NOT DISTINCT FROM d.sorted",
+		// The condition of the index on the runs d that have a TTL. See expiry.go.
+		"{expiring}", "d.expires IS NOT NULL AND d.state + 0 IN (0, 1, 2, 4)",
 		// When the transaction got the lock on a gate, in microseconds. See gate.go.
 		"{clock}", "(SELECT current_setting('msgflux.clock')::bigint)",
 		// What tells this database from any other, a copy of it included.
@@ -158,6 +162,20 @@ func micros(d time.Duration) int64 {
 		return d.Microseconds() + 1
 	}
 	return d.Microseconds()
+}
+
+// microsOrNull is micros for a column in which null stands for none.
+func microsOrNull(d time.Duration) *int64 {
+	if d == 0 {
+		return nil
+	}
+	return new(micros(d))
+}
+
+// durationOf undoes micros, for any number that a statement can return.
+func durationOf(micros int64) time.Duration {
+	const most = math.MaxInt64 / int64(time.Microsecond)
+	return time.Duration(min(max(micros, -most), most)) * time.Microsecond
 }
 
 // timeOrZero converts a time as statements return it: in microseconds since 1970,

@@ -17,6 +17,10 @@ package pgstore
 // tenant that is below the ceiling, which is a level known to fill the claim. It reads
 // twice as many runs as the round before. Only a tenant's last run has a stride to go on with.
 //
+// With a @batch above 1, a tenant gives runs of one type only. Levels still count deliveries,
+// and each running batch counts as a full one. The upper half of a key counts batches, and the
+// lower half also has the delivery's place in its batch.
+//
 // A tenant that is passed over for long is moved up, so that the ring's front can follow.
 //
 // There is a row for each leased run, or one row with an empty mask if there is none.
@@ -53,7 +57,7 @@ const turnsSQL = `
 		) hold ON true
 		LEFT JOIN LATERAL (
 			SELECT d.* FROM unnest(r.types) known(type), LATERAL (
-				SELECT ctid AS tid, due, seq, id, size, state, bit_count(mask::bit(64)) AS n FROM {schema}.deliveries d
+				SELECT ctid AS tid, type, due, seq, id, size, state, bit_count(mask::bit(64)) AS n FROM {schema}.deliveries d
 				WHERE d.consumer = @consumer::bigint AND d.type = known.type AND d.tenant = r.tenant AND {sorted} AND d.due >= r.head
 					AND (@with_keys::boolean OR d.key IS NULL)
 				ORDER BY d.due, d.seq, d.id LIMIT CASE WHEN hold.tid IS NOT NULL OR (SELECT held FROM gate) THEN {probe_search} ELSE 1 END
@@ -63,21 +67,24 @@ const turnsSQL = `
 		) run ON true
 		WHERE hold.probe_is_out IS NOT true
 	), chosen AS MATERIALIZED (
-		SELECT *, running + CASE WHEN hold IS NULL THEN allowed ELSE 1 END AS top
+		SELECT *, running * @batch::bigint AS bottom,
+			running * @batch::bigint + CASE WHEN hold IS NULL AND NOT (SELECT held FROM gate) THEN allowed * @batch::bigint ELSE 1 END AS top
 		FROM (SELECT *, row_number() OVER () AS nth FROM offers) o WHERE tid IS NOT NULL LIMIT (SELECT room FROM gate)
 	), walk AS (
-		SELECT types, tenant, running, top, hold, tid, due, seq, id, size, running AS below, least(running + n, top) AS level,
+		SELECT CASE @batch::bigint WHEN 1 THEN types ELSE ARRAY[type] END AS types,
+			tenant, running, top, hold, tid, due, seq, id, size, bottom AS below, least(bottom + n, top) AS level,
 			row_number() OVER (ORDER BY running DESC, nth) AS rank, 4::bigint AS stride,
-			CASE WHEN (SELECT count(*) FROM chosen) = (SELECT room FROM gate) THEN (SELECT max(running) + 1 FROM chosen) END AS ceiling
+			CASE WHEN (SELECT count(*) FROM chosen) = (SELECT room FROM gate) THEN (SELECT max(bottom) + @batch::bigint FROM chosen) END AS ceiling
 		FROM chosen
 		UNION ALL
 		SELECT types, tenant, running, top, hold, tid, due, seq, id, size, below, level, rank, stride,
-			least(ceiling, min(level) FILTER (WHERE enough) OVER ())
+			least(ceiling, (min(level) FILTER (WHERE enough) OVER () + @batch::bigint - 1) / @batch::bigint * @batch::bigint)
 		FROM (
 			SELECT w.types, w.tenant, w.running, w.top, w.hold, run.tid, run.due, run.seq, run.id, run.size, w.rank, w.ceiling,
 				run.level - run.n AS below, least(run.level, w.top) AS level, CASE run.nth WHEN w.stride THEN 2 * w.stride END AS stride,
-				sum(least(run.level, w.top) - CASE run.nth WHEN 1 THEN w.running ELSE run.level - run.n END) OVER (ORDER BY least(run.level, w.top))
-					>= (SELECT room FROM gate) AS enough
+				sum((least(run.level, w.top) + @batch::bigint - 1) / @batch::bigint
+					- CASE run.nth WHEN 1 THEN w.running ELSE (run.level - run.n + @batch::bigint - 1) / @batch::bigint END
+				) OVER (ORDER BY least(run.level, w.top)) >= (SELECT room FROM gate) AS enough
 			FROM walk w, LATERAL (
 				SELECT d.*, row_number() OVER queue AS nth, w.level + sum(d.n) OVER queue AS level
 				FROM unnest(w.types) known(type), LATERAL (
@@ -92,9 +99,13 @@ const turnsSQL = `
 			) run
 			WHERE w.stride IS NOT NULL AND w.level < least(w.top, w.ceiling) AND run.level - run.n < least(w.top, w.ceiling)
 		) round
-	), dealt AS MATERIALIZED (
-		SELECT generate_series(below + 1, least(level, (SELECT min(ceiling) FROM walk))) << 32 | rank AS key, size FROM walk
-		ORDER BY key LIMIT (SELECT room FROM gate)
+	), lowest AS MATERIALIZED (
+		SELECT (n / @batch::bigint + 1) << 32 | (rank * @batch::bigint + n % @batch::bigint) AS key, n % @batch::bigint = 0 AS leads, size
+		FROM (SELECT generate_series(below, least(level, (SELECT min(ceiling) FROM walk)) - 1) AS n, rank, size FROM walk) each
+		ORDER BY key LIMIT (SELECT room * @batch::bigint FROM gate)
+	), dealt AS NOT MATERIALIZED (
+		SELECT key, size FROM lowest
+		WHERE @batch::bigint = 1 OR key < (SELECT key FROM lowest WHERE leads ORDER BY key OFFSET (SELECT room FROM gate) LIMIT 1) IS NOT false
 	), cut AS MATERIALIZED (
 		SELECT CASE WHEN sum(size) < @max_bytes::bigint THEN max(key) ELSE (
 			SELECT max(key) FROM (SELECT key, sum(size) OVER (ORDER BY key) - size AS before FROM dealt) d WHERE before < @max_bytes::bigint
@@ -107,9 +118,13 @@ const turnsSQL = `
 					SELECT b FROM generate_series(0, 63) b WHERE (d.mask >> b) & 1 = 1 ORDER BY b LIMIT places
 				) lowest
 			) END AS taken
-		FROM (SELECT tid, hold, below, rank, least(level, ((SELECT key FROM cut) - rank) >> 32) - below AS places FROM walk OFFSET 0) p,
+		FROM (
+				SELECT tid, hold, below, rank, least(level, (((SELECT key FROM cut) >> 32) - 1) * @batch::bigint
+					+ least(greatest(((SELECT key FROM cut) & 4294967295) - rank * @batch::bigint + 1, 0), @batch::bigint)) - below AS places
+				FROM walk OFFSET 0
+			) p,
 			LATERAL (
-				SELECT ctid AS tid, seq, id, mask, since, size, lapses, state, type, tenant FROM {schema}.deliveries d
+				SELECT ctid AS tid, seq, id, mask, since, size, lapses, state, type, tenant, expires FROM {schema}.deliveries d
 				WHERE p.places > 0 AND d.ctid = p.tid OFFSET 0 FOR UPDATE SKIP LOCKED
 			) d
 		WHERE d.tid = p.tid
@@ -122,8 +137,8 @@ const turnsSQL = `
 		UPDATE {schema}.deliveries d SET mask = p.mask & ~p.taken, seq = (p.seq | 63) + 2 - position(B'1' IN p.taken::bit(64))
 		FROM picked p WHERE p.taken <> p.mask AND d.seq BETWEEN p.seq AND p.seq AND d.id BETWEEN p.id AND p.id
 	), part AS (
-		INSERT INTO {schema}.deliveries (seq, mask, consumer, token, due, since, size, lapses, state, type, tenant, permit)
-		SELECT seq, taken, @consumer::bigint, @token::bigint, {now} + @duration::bigint * {us}, since, size, new_lapses, {leased}, type, tenant, true
+		INSERT INTO {schema}.deliveries (seq, mask, consumer, token, due, since, size, lapses, state, type, tenant, permit, expires)
+		SELECT seq, taken, @consumer::bigint, @token::bigint, {now} + @duration::bigint * {us}, since, size, new_lapses, {leased}, type, tenant, true, expires
 		FROM picked WHERE taken <> mask
 	), probed AS (
 		UPDATE {schema}.holds h SET probe_seq = (p.seq | 63) + 1 - position(B'1' IN p.taken::bit(64)), probe_token = @token::bigint
@@ -135,10 +150,10 @@ const turnsSQL = `
 	), moved_up AS MATERIALIZED (
 		SELECT CASE WHEN count(*) = (SELECT width FROM gate) THEN max(place) ELSE (SELECT turn FROM gate) END AS place FROM ring
 	), news AS (
-		SELECT tenant, sum(spent) AS spent, max(place) AS place,
+		SELECT tenant, (sum(spent) + @batch::bigint - 1) / @batch::bigint AS spent, max(place) AS place,
 			CASE WHEN sum(spent) > 0 THEN (SELECT turn FROM gate) + row_number() OVER (ORDER BY max(key)) END AS turn
 		FROM (
-			SELECT tenant, places::int AS spent, (below + places) << 32 | rank AS key, NULL::bigint AS place FROM picked
+			SELECT tenant, places::int AS spent, ((below + places - 1) / @batch::bigint) << 32 | rank AS key, NULL::bigint AS place FROM picked
 			UNION ALL
 			SELECT tenant, 0, NULL, NULL FROM stale
 			UNION ALL
@@ -149,13 +164,14 @@ const turnsSQL = `
 		WHERE set_config('msgflux.tenants', (SELECT coalesce(json_agg(news), '[]')::text FROM news), true) IS NOT NULL
 	)
 	SELECT cut_short, coalesce(seq, 0), coalesce(taken, 0), coalesce(new_lapses, 0), coalesce(type, ''), coalesce(id, 0) < 0 AS out_of_turn,
-		hold IS NOT NULL, coalesce((below + 1) << 32 | rank, 0), coalesce(places, 0), coalesce(places * size, 0)
+		hold IS NOT NULL, coalesce((below + 1) << 32 | rank, 0), coalesce(places, 0), coalesce(places * size, 0),
+		(extract(epoch FROM expires - {now}) * 1000000)::bigint
 	FROM summary LEFT JOIN picked ON true`
 
 func (t *transaction) leaseByTurn(c *claim, p params) {
 	r := claimedRun{step: 1 << 32}
 	var places, bytes int
-	dest := []any{&c.gate.cutShort, &r.seq, &r.mask, &r.lapses, &r.typ, &r.outOfTurn, &r.probesTenant, &r.key, &places, &bytes}
+	dest := []any{&c.gate.cutShort, &r.seq, &r.mask, &r.lapses, &r.typ, &r.outOfTurn, &r.probesTenant, &r.key, &places, &bytes, &r.expiresIn}
 	each(t.add(turnsSQL, p), dest, func() { c.keep(r, c.total+places, c.bytes+bytes) })
 	t.placeTenants(p)
 }

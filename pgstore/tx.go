@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/msgflux-go/msgflux/store"
 )
@@ -13,12 +14,20 @@ import (
 type transactions struct{ *Store }
 
 func (s transactions) Bind(tx store.Tx) (store.TxWriter, error) {
+	w, err := s.writer(tx)
+	if err != nil {
+		return nil, err
+	}
+	return w, nil
+}
+
+func (s transactions) writer(tx store.Tx) (txWriter, error) {
 	w, ok := tx.(txWriter)
 	switch {
 	case !ok || w.store != s.Store:
-		return nil, errors.New("pgstore: the transaction was not wrapped by this store's Tx or SQLTx")
+		return w, errors.New("pgstore: the transaction was not wrapped by this store's Tx or SQLTx")
 	case w.conn == nil:
-		return nil, errors.New("pgstore: the transaction is nil")
+		return w, errors.New("pgstore: the transaction is nil")
 	}
 	return w, nil
 }
@@ -125,13 +134,13 @@ func (w txWriter) holders(ctx context.Context, ids []string) (map[string]holder,
 	return holders, err
 }
 
-func (w txWriter) insert(ctx context.Context, req store.InsertRequest, guard bool) (store.InsertResult, string, error) {
+func (w txWriter) insert(ctx context.Context, req store.InsertRequest, due *time.Time, guard bool) (store.InsertResult, string, error) {
 	query := w.query
 	if guard {
 		query = w.guarded
 	}
 	in := insertion{
-		req: store.LeasedInsertRequest{InsertRequest: req}, routes: w.store.routes.Load(),
+		req: store.LeasedInsertRequest{InsertRequest: req}, routes: w.store.routes.Load(), due: due,
 		reload:  func() (*routes, error) { return w.reload(ctx) },
 		holders: func(ids []string) (map[string]holder, error) { return w.holders(ctx, ids) },
 		write: func(p *plan, dest ...any) error {
@@ -145,7 +154,7 @@ func (w txWriter) insert(ctx context.Context, req store.InsertRequest, guard boo
 
 func (w txWriter) Insert(ctx context.Context, req store.InsertRequest) (store.InsertResult, store.Receipt, error) {
 	// An id that the bus has just made cannot be taken.
-	res, xid, err := w.insert(ctx, req, hasChosenID(req.Messages))
+	res, xid, err := w.insert(ctx, req, nil, hasChosenID(req.Messages))
 	if err != nil {
 		return res, "", err
 	}
@@ -187,50 +196,4 @@ func (w txWriter) Schedule(ctx context.Context, req store.ScheduleRequest) (stor
 func (w txWriter) Cancel(ctx context.Context, id string) (stopped bool, err error) {
 	err = w.onOwnDatabase(ctx, w.pinned, cancelSQL, params{"id": id}, &stopped)
 	return stopped, wrap("cancel a schedule", err)
-}
-
-// completeSQL trusts the transaction's snapshot only while the lease that it sees
-// has not run out, since until then nobody can have taken it over. With @checked,
-// the caller has made sure of the lease outside the transaction.
-const completeSQL = `
-	WITH lease AS (
-		SELECT @checked::boolean OR EXISTS (
-			SELECT FROM {schema}.deliveries
-			WHERE seq BETWEEN @seq::bigint & -64 AND @seq::bigint AND consumer = @consumer::bigint AND token = @token::bigint
-				AND (mask >> (@seq::bigint & 63)::int) & 1 = 1 AND due > clock_timestamp()
-		) AS current
-	), completed AS (
-		INSERT INTO {schema}.tx_completions SELECT @seq::bigint, @consumer::bigint, @attempts::bigint FROM lease
-		WHERE current AND {database} = @database::text
-		ON CONFLICT DO NOTHING RETURNING 1
-	)
-	SELECT {database}, current, EXISTS (SELECT FROM completed) FROM lease`
-
-const leaseIsCurrentSQL = `
-	SELECT EXISTS (
-		SELECT FROM {schema}.deliveries
-		WHERE seq BETWEEN @seq::bigint & -64 AND @seq::bigint AND consumer = @consumer::bigint AND token = @token::bigint
-			AND (mask >> (@seq::bigint & 63)::int) & 1 = 1
-	) AND NOT EXISTS (SELECT FROM {schema}.tx_completions WHERE seq = @seq::bigint AND consumer = @consumer::bigint)`
-
-func (w txWriter) Complete(ctx context.Context, req store.CompleteRequest) (bool, error) {
-	p := params{
-		"seq": req.Lease.Seq, "consumer": hash(req.Lease.Consumer), "token": req.Lease.Token,
-		"attempts": int64(max(req.Counts.Attempts, 1)), "checked": false,
-	}
-	var current, completed bool
-	err := w.onOwnDatabase(ctx, w.pinned, completeSQL, p, &current, &completed)
-	if err != nil || current {
-		return completed, wrap("complete", err)
-	}
-
-	// The snapshot may be older than the last renewal.
-	t := w.store.begin(relaxed)
-	into(t.add(leaseIsCurrentSQL, p), &current)
-	if err := t.commit(ctx, w.store.own, "check a lease"); err != nil || !current {
-		return false, err
-	}
-	p["checked"] = true
-	err = w.onOwnDatabase(ctx, w.pinned, completeSQL, p, &current, &completed)
-	return completed, wrap("complete", err)
 }

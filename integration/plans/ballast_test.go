@@ -41,6 +41,13 @@ var ballast = map[string]string{
 	"waiting schedules": `
 		INSERT INTO messages SELECT NULL, now() + (ARRAY[24, -1, -1])[seq / 64 % 3 + 1] * interval '1 hour', 0, 0, 0, seq / 64 % 3 = 2,
 			'schedule ' || seq, (ARRAY['job', 'unheard', 'archived'])[seq / 64 % 3 + 1], NULL, NULL, NULL, PAYLOAD FROM new`,
+	"retries that have a TTL": `
+		INSERT INTO messages SELECT seq, now(), 0, 0, 0, false, 'expiring ' || seq, 'code', NULL, int8send(WORKER), NULL, PAYLOAD FROM new;
+		INSERT INTO deliveries (seq, mask, consumer, due, since, size, state, type, expires)
+		SELECT seq, 1, WORKER, now() + interval '1 day', now(), 1, 1, 'code', now() FROM new`,
+	"broadcasts that have been read": `
+		INSERT INTO broadcasts (xid, seq, published, nonce, encoding, id, type, key, payload)
+		SELECT pg_current_xact_id(), seq, 0, 0, 0, 'heard ' || seq, 'news', 'key ' || seq, PAYLOAD FROM new`,
 	"idle, limited and held tenants": tenantBallast,
 }
 

@@ -81,7 +81,7 @@ func TestPlansForLargeTablesSuitSmallOnes(t *testing.T) {
 	db.exec(`ANALYZE`)
 	p.work()
 	db.exec(`DELETE FROM messages; DELETE FROM deliveries; DELETE FROM history; DELETE FROM finished; DELETE FROM touched_keys; DELETE FROM tx_marks`)
-	db.exec(`DELETE FROM tenants; DELETE FROM holds`)
+	db.exec(`DELETE FROM tenants; DELETE FROM holds; DELETE FROM broadcasts`)
 	// Vacuum removes nothing that a transaction elsewhere on the server might still see.
 	eventually(t, "vacuum empties the tables", func() (empty bool) {
 		db.exec(`VACUUM`)

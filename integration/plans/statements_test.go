@@ -35,20 +35,32 @@ var placeholder = regexp.MustCompile(`\\\{[a-z_]+\\\}|@[a-z_]+`)
 // readStatements finds them in pgstore's source, so that a new one cannot be left out.
 func readStatements(t *testing.T) statements {
 	t.Helper()
-	all := statements{}
+	var files []*ast.File
+	constants := map[string]ast.Expr{}
 	for _, path := range must(filepath.Glob("../../pgstore/*.go")) {
-		if strings.HasSuffix(path, "_test.go") {
+		if !strings.HasSuffix(path, "_test.go") {
+			files = append(files, must(parser.ParseFile(token.NewFileSet(), path, nil, 0)))
+			ast.Inspect(files[len(files)-1], func(node ast.Node) bool {
+				if spec, ok := node.(*ast.ValueSpec); ok && len(spec.Values) == 1 {
+					constants[spec.Names[0].Name] = spec.Values[0]
+				}
+				return true
+			})
+		}
+	}
+	all, parts := statements{}, map[ast.Node]bool{}
+	for name, value := range constants {
+		if !strings.HasSuffix(name, "SQL") {
 			continue
 		}
-		ast.Inspect(must(parser.ParseFile(token.NewFileSet(), path, nil, 0)), func(node ast.Node) bool {
-			if spec, ok := node.(*ast.ValueSpec); ok && len(spec.Values) == 1 && strings.HasSuffix(spec.Names[0].Name, "SQL") {
-				if sql, ok := namesTable(spec.Values[0]); ok {
-					all[spec.Names[0].Name] = regexp.MustCompile("^" + placeholder.ReplaceAllString(regexp.QuoteMeta(sql), ".+") + "$")
-					return false
-				}
-			}
-			if sql, ok := namesTable(node); ok {
-				t.Errorf("%s: this SQL must be the whole of a constant whose name ends in SQL: %s", path, sql)
+		if sql := textOf(value, constants, parts); strings.Contains(sql, "{schema}.") {
+			all[name] = regexp.MustCompile("^" + placeholder.ReplaceAllString(regexp.QuoteMeta(sql), ".+") + "$")
+		}
+	}
+	for _, file := range files {
+		ast.Inspect(file, func(node ast.Node) bool {
+			if literal, ok := node.(*ast.BasicLit); ok && !parts[node] && strings.Contains(literal.Value, "{schema}.") {
+				t.Errorf("this SQL must be part of a constant whose name ends in SQL: %s", literal.Value)
 			}
 			return true
 		})
@@ -61,13 +73,18 @@ func readStatements(t *testing.T) statements {
 	return all
 }
 
-func namesTable(node ast.Node) (sql string, ok bool) {
-	literal, ok := node.(*ast.BasicLit)
-	if !ok || literal.Kind != token.STRING {
-		return "", false
+// textOf returns the value of a string constant, and adds the literals that it is made of to parts.
+func textOf(value ast.Expr, constants map[string]ast.Expr, parts map[ast.Node]bool) string {
+	switch value := value.(type) {
+	case *ast.BasicLit:
+		parts[value] = true
+		return must(strconv.Unquote(value.Value))
+	case *ast.BinaryExpr:
+		return textOf(value.X, constants, parts) + textOf(value.Y, constants, parts)
+	case *ast.Ident:
+		return textOf(constants[value.Name], constants, parts)
 	}
-	sql = must(strconv.Unquote(literal.Value))
-	return sql, strings.Contains(sql, "{schema}.")
+	return ""
 }
 
 // nameOf returns the name of the statement that the server ran as sql, if it is one of these.

@@ -56,6 +56,12 @@ func (p *process) work() costs {
 	p.fairDeliveries()
 	p.changingShares()
 	p.purge(24 + 12)
+	p.expiringDeliveries()
+	p.batches()
+	p.purge(21 + 24)
+	p.debouncedDeliveries()
+	p.broadcasts()
+	p.purge(12 + 13)
 
 	measured := p.meter.take()
 	for name := range p.meter.statements {

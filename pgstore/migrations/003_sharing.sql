@@ -1,4 +1,7 @@
-ALTER TABLE {schema}.messages ADD COLUMN tenant text COLLATE "C";
+ALTER TABLE {schema}.messages
+    ADD COLUMN tenant text COLLATE "C",
+    ADD COLUMN ttl bigint,         -- in microseconds; null for ever
+    ADD COLUMN due_at timestamptz; -- when it was first due, if it was scheduled or has a ttl
 
 ALTER TABLE {schema}.deliveries
     -- The tenant of all the run's messages, once a claim has found that out.
@@ -7,10 +10,18 @@ ALTER TABLE {schema}.deliveries
     -- statement that changes due also puts the run back among the unsorted ones.
     ADD COLUMN sorted timestamptz,
     -- True if the lease counts against the consumer's limits.
-    ADD COLUMN permit boolean;
+    ADD COLUMN permit boolean,
+    -- When all the run's messages expire. Null if they never do, as after a replay.
+    ADD COLUMN expires timestamptz,
+    -- Set on a debounced delivery until its first lease: when the earliest message
+    -- came that it stands for.
+    ADD COLUMN waits_since timestamptz;
 
 ALTER TABLE {schema}.consumers
     ADD COLUMN share jsonb, -- null without one
+    -- Its debounce, in microseconds. Both are null without one.
+    ADD COLUMN quiet bigint,
+    ADD COLUMN max_wait bigint,
     -- True from when the consumer becomes fair until its tenants' queues are gone again.
     ADD COLUMN has_queues boolean NOT NULL DEFAULT false;
 
@@ -64,6 +75,47 @@ CREATE TABLE {schema}.holds (
 ) WITH (vacuum_truncate = false);
 CREATE INDEX holds_until ON {schema}.holds (until);
 
+-- These are apart from subscriptions, where code for schema version 2 would make
+-- deliveries for them.
+CREATE TABLE {schema}.broadcast_subscriptions (
+    type     text COLLATE "C",
+    consumer bigint,
+    PRIMARY KEY (type, consumer)
+);
+
+-- The log that broadcast consumers read. A row is a copy of its message, which may be
+-- purged sooner.
+CREATE TABLE {schema}.broadcasts (
+    xid       xid8,   -- of the transaction that wrote it
+    seq       bigint,
+    published bigint NOT NULL,
+    nonce     bigint NOT NULL,
+    ttl       bigint,
+    due_at    timestamptz,
+    encoding  smallint NOT NULL,
+    id        text COLLATE "C" NOT NULL,
+    type      text COLLATE "C",
+    key       text COLLATE "C",
+    tenant    text COLLATE "C",
+    headers   bytea,
+    payload   bytea,
+    PRIMARY KEY (xid, type, seq)
+) WITH (toast_tuple_target = 8160, vacuum_truncate = false);
+ALTER TABLE {schema}.broadcasts ALTER payload SET STORAGE EXTERNAL;
+-- The expressions keep a search from matching both this index and the primary key.
+CREATE INDEX broadcasts_in_order ON {schema}.broadcasts ((type || ''), (seq + 0));
+CREATE INDEX broadcasts_id ON {schema}.broadcasts (id);
+CREATE INDEX broadcasts_key ON {schema}.broadcasts (key, seq) WHERE key IS NOT NULL;
+
+-- At most one row, which names the part of the log that a purge removes next.
+CREATE TABLE {schema}.broadcast_purge (
+    only_row boolean PRIMARY KEY DEFAULT true CHECK (only_row),
+    low      xid8 NOT NULL,        -- the rows of earlier transactions are gone
+    high     xid8 NOT NULL,        -- all earlier transactions had ended by the time at
+    at       timestamptz NOT NULL,
+    database text NOT NULL         -- on which those numbers were taken
+);
+
 -- The view gains the column tenant.
 CREATE OR REPLACE VIEW {schema}.overview AS
 SELECT m.seq, m.id, m.type, m.key, c.name AS consumer, s.state,
@@ -114,7 +166,7 @@ BEGIN
             CASE granted.grantee WHEN 0 THEN 'PUBLIC' ELSE granted.grantee::regrole::text END)
         FROM pg_catalog.pg_class added,
             pg_catalog.aclexplode(coalesce(messages.relacl, pg_catalog.acldefault('r', messages.relowner))) granted
-        WHERE added.relnamespace = messages.relnamespace AND added.relname IN ('gates', 'tenants', 'holds')
+        WHERE added.relnamespace = messages.relnamespace AND added.relname IN ('gates', 'tenants', 'holds', 'broadcast_subscriptions', 'broadcasts', 'broadcast_purge')
             AND granted.grantee <> added.relowner
     LOOP
         EXECUTE command;

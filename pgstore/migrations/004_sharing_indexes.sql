@@ -6,3 +6,6 @@ CREATE INDEX IF NOT EXISTS deliveries_unsorted ON {schema}.deliveries (consumer,
 CREATE INDEX IF NOT EXISTS deliveries_sorted ON {schema}.deliveries (consumer, type, tenant, due, seq, id) WHERE state + 0 <= 2 AND due IS NOT DISTINCT FROM sorted;
 
 CREATE INDEX IF NOT EXISTS deliveries_permits ON {schema}.deliveries (token, consumer) WHERE permit AND token IS NOT NULL;
+
+-- The claimable, leased and queued runs that have a TTL, by when a claim may end them.
+CREATE INDEX IF NOT EXISTS deliveries_expiring ON {schema}.deliveries (consumer, type, greatest(due, expires), seq, id) WHERE expires IS NOT NULL AND state + 0 IN (0, 1, 2, 4);
