@@ -25,13 +25,15 @@ var (
 	fleetSQL string
 	//go:embed migrations/003_sharing.sql
 	sharingSQL string
+	//go:embed migrations/003_publish.sql
+	publishSQL string
 	//go:embed migrations/004_sharing_indexes.sql
 	sharingIndexesSQL string
 )
 
 // migrations only add, so a process runs on a schema newer than it knows. One that
 // has to shut older releases out raises the default of migrations.oldest.
-var migrations = []string{initialSQL, fleetSQL, sharingSQL, sharingIndexesSQL}
+var migrations = []string{initialSQL, fleetSQL, sharingSQL + "\n" + publishSQL, sharingIndexesSQL}
 
 const (
 	migrateLimit = 10 * time.Minute

@@ -259,7 +259,10 @@ INSERT INTO "msgflux".migrations VALUES (2);
 
 -- msgflux schema version 3
 
-ALTER TABLE "msgflux".messages ADD COLUMN tenant text COLLATE "C";
+ALTER TABLE "msgflux".messages
+    ADD COLUMN tenant text COLLATE "C",
+    ADD COLUMN ttl bigint,         -- in microseconds; null for ever
+    ADD COLUMN due_at timestamptz; -- when it was first due, if it was scheduled or has a ttl
 
 ALTER TABLE "msgflux".deliveries
     -- The tenant of all the run's messages, once a claim has found that out.
@@ -268,10 +271,18 @@ ALTER TABLE "msgflux".deliveries
     -- statement that changes due also puts the run back among the unsorted ones.
     ADD COLUMN sorted timestamptz,
     -- True if the lease counts against the consumer's limits.
-    ADD COLUMN permit boolean;
+    ADD COLUMN permit boolean,
+    -- When all the run's messages expire. Null if they never do, as after a replay.
+    ADD COLUMN expires timestamptz,
+    -- Set on a debounced delivery until its first lease: when the earliest message
+    -- came that it stands for.
+    ADD COLUMN waits_since timestamptz;
 
 ALTER TABLE "msgflux".consumers
     ADD COLUMN share jsonb, -- null without one
+    -- Its debounce, in microseconds. Both are null without one.
+    ADD COLUMN quiet bigint,
+    ADD COLUMN max_wait bigint,
     -- True from when the consumer becomes fair until its tenants' queues are gone again.
     ADD COLUMN has_queues boolean NOT NULL DEFAULT false;
 
@@ -325,6 +336,47 @@ CREATE TABLE "msgflux".holds (
 ) WITH (vacuum_truncate = false);
 CREATE INDEX holds_until ON "msgflux".holds (until);
 
+-- These are apart from subscriptions, where code for schema version 2 would make
+-- deliveries for them.
+CREATE TABLE "msgflux".broadcast_subscriptions (
+    type     text COLLATE "C",
+    consumer bigint,
+    PRIMARY KEY (type, consumer)
+);
+
+-- The log that broadcast consumers read. A row is a copy of its message, which may be
+-- purged sooner.
+CREATE TABLE "msgflux".broadcasts (
+    xid       xid8,   -- of the transaction that wrote it
+    seq       bigint,
+    published bigint NOT NULL,
+    nonce     bigint NOT NULL,
+    ttl       bigint,
+    due_at    timestamptz,
+    encoding  smallint NOT NULL,
+    id        text COLLATE "C" NOT NULL,
+    type      text COLLATE "C",
+    key       text COLLATE "C",
+    tenant    text COLLATE "C",
+    headers   bytea,
+    payload   bytea,
+    PRIMARY KEY (xid, type, seq)
+) WITH (toast_tuple_target = 8160, vacuum_truncate = false);
+ALTER TABLE "msgflux".broadcasts ALTER payload SET STORAGE EXTERNAL;
+-- The expressions keep a search from matching both this index and the primary key.
+CREATE INDEX broadcasts_in_order ON "msgflux".broadcasts ((type || ''), (seq + 0));
+CREATE INDEX broadcasts_id ON "msgflux".broadcasts (id);
+CREATE INDEX broadcasts_key ON "msgflux".broadcasts (key, seq) WHERE key IS NOT NULL;
+
+-- At most one row, which names the part of the log that a purge removes next.
+CREATE TABLE "msgflux".broadcast_purge (
+    only_row boolean PRIMARY KEY DEFAULT true CHECK (only_row),
+    low      xid8 NOT NULL,        -- the rows of earlier transactions are gone
+    high     xid8 NOT NULL,        -- all earlier transactions had ended by the time at
+    at       timestamptz NOT NULL,
+    database text NOT NULL         -- on which those numbers were taken
+);
+
 -- The view gains the column tenant.
 CREATE OR REPLACE VIEW "msgflux".overview AS
 SELECT m.seq, m.id, m.type, m.key, c.name AS consumer, s.state,
@@ -375,13 +427,274 @@ BEGIN
             CASE granted.grantee WHEN 0 THEN 'PUBLIC' ELSE granted.grantee::regrole::text END)
         FROM pg_catalog.pg_class added,
             pg_catalog.aclexplode(coalesce(messages.relacl, pg_catalog.acldefault('r', messages.relowner))) granted
-        WHERE added.relnamespace = messages.relnamespace AND added.relname IN ('gates', 'tenants', 'holds')
+        WHERE added.relnamespace = messages.relnamespace AND added.relname IN ('gates', 'tenants', 'holds', 'broadcast_subscriptions', 'broadcasts', 'broadcast_purge')
             AND granted.grantee <> added.relowner
     LOOP
         EXECUTE command;
     END LOOP;
 END $$;
 RESET msgflux.migrating;
+
+-- The function publish, and the functions that it is made of. All run with the rights of
+-- their caller. No quoted body names the schema, so that any name will do and the schema
+-- can be renamed. Their limits are the defaults of the Go package.
+
+-- Returns an option that is a string of at most 255 bytes, or null if it is not given.
+CREATE FUNCTION "msgflux".publish_name(opts jsonb, name text) RETURNS text LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF jsonb_typeof(opts -> name) <> 'string' THEN
+        RAISE invalid_parameter_value USING MESSAGE = format('msgflux: the option "%s" is a JSON %s, and must be a string', name, jsonb_typeof(opts -> name)),
+            HINT = 'Cast the value to text.';
+    ELSIF octet_length(convert_to(opts ->> name, 'UTF8')) > 255 THEN
+        RAISE program_limit_exceeded USING MESSAGE = format('msgflux: the option "%s" is %s bytes long, above the limit of 255',
+            name, octet_length(convert_to(opts ->> name, 'UTF8')));
+    END IF;
+    RETURN opts ->> name;
+END $$;
+
+-- Returns the stored form of the option headers.
+CREATE FUNCTION "msgflux".publish_headers(headers jsonb) RETURNS bytea LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    space CONSTANT text := E'[ \\u00a0\\u1680\\u2000-\\u200a\\u2028\\u2029\\u202f\\u205f\\u3000]';
+    header record;
+    n      integer := 0;
+    bytes  bigint := 0;
+BEGIN
+    IF jsonb_typeof(headers) <> 'object' THEN
+        RAISE invalid_parameter_value USING MESSAGE = format('msgflux: the option "headers" is a JSON %s, and must be an object', jsonb_typeof(headers));
+    END IF;
+    FOR header IN SELECT key, to_json(left(key, 64)) AS shown, jsonb_typeof(value) AS kind, headers ->> key AS value FROM jsonb_each(headers) LOOP
+        n := n + 1;
+        bytes := bytes + octet_length(convert_to(header.key || header.value, 'UTF8'));
+        IF header.kind <> 'string' THEN
+            RAISE invalid_parameter_value USING MESSAGE = format('msgflux: the header %s is a JSON %s, and must be a string', header.shown, header.kind),
+                HINT = 'Cast the value to text.';
+        ELSIF octet_length(convert_to(header.key, 'UTF8')) > 255 THEN
+            RAISE program_limit_exceeded USING MESSAGE = format('msgflux: the header name that starts with %s is above the limit of 255 bytes', header.shown);
+        ELSIF header.key = '' OR header.key ~ (E'[\\u0001-\\u001f\\u007f-\\u009f]|^' || space || '|' || space || '$') THEN
+            RAISE invalid_parameter_value USING MESSAGE = format(
+                'msgflux: the header name %s is empty, contains a control character, or starts or ends with white space', header.shown);
+        ELSIF n > 64 OR bytes > 16384 THEN
+            RAISE program_limit_exceeded USING MESSAGE = format('msgflux: the header %s takes the message past 64 headers or 16384 bytes of them', header.shown);
+        END IF;
+    END LOOP;
+    RETURN CASE WHEN n > 0 THEN convert_to(headers::text, 'UTF8') END;
+END $$;
+
+-- Returns the stored form of a payload.
+CREATE FUNCTION "msgflux".publish_payload(type text, payload jsonb) RETURNS bytea LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    stored bytea := convert_to(payload::text, 'UTF8');
+BEGIN
+    IF payload IS NULL OR payload = 'null' THEN
+        RAISE null_value_not_allowed USING MESSAGE = format('msgflux: the payload of %s is null', to_json(type));
+    END IF;
+    -- The spaces that PostgreSQL writes between values do not count. They are at most a third of the text.
+    IF length(stored) BETWEEN 65537 AND 2 * 65536 THEN
+        stored := convert_to(regexp_replace(payload::text, E'("(?:[^"\\\\]|\\\\.)*")| ', E'\\1', 'g'), 'UTF8');
+    END IF;
+    IF length(stored) > 65536 THEN
+        RAISE program_limit_exceeded USING MESSAGE = format('msgflux: the payload of %s is %s bytes of JSON, above the limit of 65536', to_json(type), length(stored));
+    END IF;
+    RETURN stored;
+END $$;
+
+-- Returns the option at. Its form is fixed, so that no setting of the session changes its meaning.
+CREATE FUNCTION "msgflux".publish_time(given text) RETURNS timestamptz LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    at timestamptz;
+BEGIN
+    BEGIN
+        IF given ~ '^[0-9]{4}-[0-9]{2}-[0-9]{2}[T ][0-9]{2}:[0-9]{2}:[0-9]{2}([.][0-9]+)?(Z|[+-][0-9]{2}(:[0-9]{2}){0,2})$' THEN
+            at := given::timestamptz;
+        END IF;
+    EXCEPTION WHEN data_exception THEN
+        at := NULL;
+    END;
+    IF (at >= '0001-01-01 00:00:00Z' AND at < '10000-01-01 00:00:00Z') IS NOT true THEN
+        RAISE invalid_datetime_format USING MESSAGE = format(
+            'msgflux: the option "at" is %s, and must be a time with a zone in the years 1 to 9999, such as "2031-05-17T09:30:00Z"', to_json(given));
+    END IF;
+    RETURN at;
+END $$;
+
+-- Returns the option ttl in microseconds.
+CREATE FUNCTION "msgflux".publish_ttl(given jsonb) RETURNS bigint LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF (CASE WHEN jsonb_typeof(given) = 'number' THEN given::numeric BETWEEN 0.001 AND 315360000 END) IS NOT true THEN
+        RAISE invalid_parameter_value USING MESSAGE = format(
+            'msgflux: the option "ttl" is %s, and must be a number of seconds from 0.001 to 315360000', left(given::text, 64));
+    END IF;
+    RETURN trunc(given::numeric * 1000000);
+END $$;
+
+-- Returns a UUIDv7: milliseconds, the version, twelve bits of their fraction, and the random end of a UUIDv4.
+CREATE FUNCTION "msgflux".publish_id() RETURNS text LANGUAGE plpgsql AS $$
+DECLARE
+    micros CONSTANT bigint := extract(epoch FROM clock_timestamp()) * 1000000;
+BEGIN
+    RETURN (lpad(to_hex(micros / 1000), 12, '0') || to_hex(7 * 4096 + micros % 1000 * 4096 / 1000) || right(gen_random_uuid()::text, 17))::uuid;
+END $$;
+
+-- Returns the channel on which a store listens. It is named by the 64-bit FNV-1a hash of
+-- the schema's name, which is worked out in two halves so that nothing overflows.
+CREATE FUNCTION "msgflux".publish_channel(schema_name text) RETURNS text LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    bytes CONSTANT bytea := convert_to(schema_name, 'UTF8');
+    high  bigint := 3421674724;
+    low   bigint := 2216829733;
+BEGIN
+    FOR i IN 0 .. length(bytes) - 1 LOOP
+        low := low # get_byte(bytes, i);
+        high := (high * 435 + low * 256 + low * 435 / 4294967296) % 4294967296;
+        low := low * 435 % 4294967296;
+    END LOOP;
+    RETURN 'msgflux_' || lpad(to_hex(high), 8, '0') || lpad(to_hex(low), 8, '0');
+END $$;
+
+-- Raises an error unless the message that holds an id is the one that is being published.
+CREATE FUNCTION "msgflux".publish_repeat(holder "msgflux".messages, type text, key text, tenant text, payload jsonb) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    other text := CASE
+        WHEN holder.type <> type THEN format('a %s, not a %s', holder.type, type)
+        WHEN holder.cancelled THEN 'a cancelled schedule'
+        WHEN holder.seq IS NULL THEN 'a waiting schedule'
+        WHEN holder.key IS DISTINCT FROM key THEN format('a %s with another key', type)
+        WHEN holder.tenant <> coalesce(tenant, '') THEN format('a %s of another tenant', type) END;
+    same boolean;
+BEGIN
+    IF other IS NULL AND holder.encoding <> 0 THEN
+        RAISE WARNING USING MESSAGE = format('msgflux: taking %s for a repeat without comparing payloads, '
+            'since the stored one is compressed or was written by a codec', to_json(holder.id));
+    ELSIF other IS NULL THEN
+        BEGIN
+            same := convert_from(holder.payload, 'UTF8')::jsonb = payload;
+        EXCEPTION WHEN data_exception THEN
+            same := false; -- it has something that jsonb cannot hold
+        END;
+        other := CASE WHEN same IS NOT true THEN format('a %s with another payload', type) END;
+    END IF;
+    IF other IS NOT NULL THEN
+        RAISE unique_violation USING MESSAGE = format('msgflux: the id %s belongs to %s', to_json(holder.id), other);
+    END IF;
+END $$;
+
+-- Does the work of publish, in the schema of the table home. It writes what an insert from Go
+-- would. Times come from the clock, since the caller's statement may have begun long ago and
+-- readers search from shortly before the present. The settings end with the call.
+CREATE FUNCTION "msgflux".publish_in(home regclass, type text, payload jsonb, opts jsonb) RETURNS text LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_indexscan = on SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+#variable_conflict use_variable
+DECLARE
+    schema_name CONSTANT text := (pg_identify_object_as_address('pg_class'::regclass, home, 0)).object_names[1];
+    notify CONSTANT text := lower(coalesce(nullif(current_setting('msgflux.notify', true), ''), 'on'));
+    id text; key text; tenant text; headers bytea; stored bytea; due timestamptz; ttl bigint; nonce bigint := 0;
+    unknown text; routes record; written record; holder record;
+BEGIN
+    PERFORM set_config('search_path', format('pg_catalog, %I, pg_temp', schema_name), true);
+    IF to_regclass('messages') IS DISTINCT FROM home THEN
+        RAISE insufficient_privilege USING MESSAGE = format('msgflux: cannot use the schema %s', to_json(schema_name)), HINT = 'The role needs USAGE on it.';
+    ELSIF notify NOT IN ('on', 'off', 'true', 'false') THEN
+        RAISE invalid_parameter_value USING MESSAGE = format('msgflux: the setting msgflux.notify is %s, and must be on or off', to_json(notify));
+    ELSIF type IS NULL THEN
+        RAISE null_value_not_allowed USING MESSAGE = 'msgflux: the type is null';
+    ELSIF octet_length(convert_to(type, 'UTF8')) > 255 THEN
+        RAISE program_limit_exceeded USING MESSAGE = format('msgflux: the type that starts with %s is above the limit of 255 bytes', to_json(left(type, 64)));
+    END IF;
+    stored := publish_payload(type, payload);
+
+    IF opts <> '{}' THEN
+        IF jsonb_typeof(opts) <> 'object' THEN
+            RAISE invalid_parameter_value USING MESSAGE = format('msgflux: opts is a JSON %s, and must be an object', jsonb_typeof(opts));
+        END IF;
+        unknown := jsonb_path_query_first(opts - '{id,key,tenant,headers,at,ttl}'::text[], '$.keyvalue().key') #>> '{}';
+        IF unknown IS NOT NULL THEN
+            RAISE invalid_parameter_value USING MESSAGE = format('msgflux: there is no option %s', to_json(left(unknown, 64))),
+                HINT = 'The options are id, key, tenant, headers, at and ttl.';
+        END IF;
+        headers := CASE WHEN opts -> 'headers' <> 'null' THEN publish_headers(opts -> 'headers') END;
+        opts := jsonb_strip_nulls(opts);
+        id := publish_name(opts, 'id');
+        key := nullif(publish_name(opts, 'key'), '');
+        tenant := nullif(publish_name(opts, 'tenant'), '');
+        due := CASE WHEN opts ? 'at' THEN publish_time(publish_name(opts, 'at')) END;
+        ttl := CASE WHEN opts ? 'ttl' THEN publish_ttl(opts -> 'ttl') END;
+    END IF;
+    IF id = '' THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'msgflux: the option "id" is empty';
+    ELSIF id IS NULL THEN
+        id := publish_id();
+    ELSE
+        nonce := hashtextextended(gen_random_uuid()::text, 0) | 1; -- random, and not zero
+    END IF;
+
+    SELECT string_agg(int8send(s.consumer), ''::bytea) FILTER (WHERE NOT s.broadcast) AS packed,
+        array_agg(s.consumer) FILTER (WHERE NOT s.broadcast) AS consumers, array_agg(c.key_order <> 0) FILTER (WHERE NOT s.broadcast) AS keyed,
+        min(s.consumer) FILTER (WHERE s.broadcast) AS listener, array_agg(c.name) AS names
+    INTO routes
+    FROM (
+        SELECT s.consumer, false AS broadcast FROM subscriptions s WHERE s.type = type
+        UNION ALL
+        SELECT s.consumer, true FROM broadcast_subscriptions s WHERE s.type = type
+    ) s, LATERAL (SELECT c.name, c.key_order FROM consumers c WHERE c.id = s.consumer OFFSET 0) c;
+    IF routes.names IS NULL THEN
+        RAISE undefined_object USING MESSAGE = format('msgflux: no consumer is subscribed to the type %s', to_json(type)),
+            HINT = 'Start a program with an at-least-once or broadcast consumer of it first. The command msgflux stats lists the types.';
+    END IF;
+
+    IF due IS NOT NULL THEN
+        INSERT INTO messages AS m (id, type, key, tenant, headers, payload, encoding, published, nonce, at, consumers, ttl, due_at)
+        VALUES (id, type, key, tenant, headers, stored, 0, extract(epoch FROM clock_timestamp()) * 1000000, nonce, due, int8send(nextval('blocks')), ttl, due)
+        ON CONFLICT ON CONSTRAINT messages_pkey DO UPDATE SET
+            type = excluded.type, key = excluded.key, tenant = excluded.tenant, headers = excluded.headers, payload = excluded.payload,
+            encoding = 0, published = excluded.published, nonce = excluded.nonce, at = excluded.at, consumers = excluded.consumers,
+            ttl = excluded.ttl, due_at = excluded.due_at, cancelled = false
+        WHERE m.seq IS NULL AND (m.cancelled OR m.type = excluded.type);
+        IF NOT FOUND THEN
+            RAISE unique_violation USING MESSAGE = format('msgflux: the id %s belongs to a %s that this schedule cannot replace',
+                to_json(id), (SELECT m.type FROM messages m WHERE m.id = id));
+        ELSIF due < clock_timestamp() THEN
+            INSERT INTO rewinds (consumer, at, due) VALUES (0, clock_timestamp(), due);
+        END IF;
+        RETURN id;
+    END IF;
+
+    LOOP
+        INSERT INTO messages AS m (seq, at, published, nonce, encoding, id, type, key, tenant, consumers, headers, payload, ttl, due_at)
+        SELECT nextval('blocks'), t.now, extract(epoch FROM t.now) * 1000000, nonce, 0, id, type, key, tenant, routes.packed, headers, stored,
+            ttl, CASE WHEN ttl > 0 THEN t.now END
+        FROM clock_timestamp() t(now)
+        ON CONFLICT ON CONSTRAINT messages_pkey DO NOTHING
+        RETURNING m.seq, m.at, m.published, m.due_at INTO written;
+        EXIT WHEN FOUND;
+        SELECT m AS message INTO holder FROM messages m WHERE m.id = id;
+        IF FOUND THEN -- or else it has just been purged
+            PERFORM publish_repeat(holder.message, type, key, tenant, payload);
+            RETURN id;
+        END IF;
+    END LOOP;
+
+    IF routes.consumers IS NOT NULL THEN
+        INSERT INTO deliveries (seq, mask, consumer, size, state, type, due, since, expires)
+        SELECT written.seq, 1, c.id, length(stored), CASE WHEN c.keyed AND key IS NOT NULL THEN 6 ELSE 0 END, type,
+            written.at, written.at, written.at + ttl * interval '1 microsecond'
+        FROM unnest(routes.consumers, routes.keyed) c(id, keyed);
+    ELSE
+        INSERT INTO finished (consumer, at, block, mask) VALUES (routes.listener, written.at, written.seq, 1);
+    END IF;
+    IF routes.listener IS NOT NULL THEN
+        INSERT INTO broadcasts (xid, seq, published, nonce, ttl, due_at, encoding, id, type, key, tenant, headers, payload)
+        VALUES (pg_current_xact_id(), written.seq, written.published, nonce, ttl, written.due_at, 0, id, type, key, tenant, headers, stored);
+    END IF;
+    IF notify IN ('on', 'true') THEN
+        PERFORM pg_notify(channel, name) FROM publish_channel(schema_name) channel, unnest(routes.names) name;
+    END IF;
+    RETURN id;
+END $$;
+
+-- This body is stored parsed, so it follows the schema to a new name.
+CREATE FUNCTION "msgflux".publish(type text, payload jsonb, opts jsonb DEFAULT '{}') RETURNS text LANGUAGE sql
+RETURN "msgflux".publish_in(E'"msgflux".messages'::regclass, type COLLATE "C", payload, opts);
 
 ALTER TABLE "msgflux".migrations ALTER version SET DEFAULT 3;
 INSERT INTO "msgflux".migrations VALUES (3);
@@ -397,95 +710,101 @@ CREATE INDEX IF NOT EXISTS deliveries_sorted ON "msgflux".deliveries (consumer, 
 
 CREATE INDEX IF NOT EXISTS deliveries_permits ON "msgflux".deliveries (token, consumer) WHERE permit AND token IS NOT NULL;
 
+-- The claimable, leased and queued runs that have a TTL, by when a claim may end them.
+CREATE INDEX IF NOT EXISTS deliveries_expiring ON "msgflux".deliveries (consumer, type, greatest(due, expires), seq, id) WHERE expires IS NOT NULL AND state + 0 IN (0, 1, 2, 4);
+
 ALTER TABLE "msgflux".migrations ALTER version SET DEFAULT 4;
 INSERT INTO "msgflux".migrations VALUES (4);
 
+DELETE FROM msgflux.broadcast_purge;
+DELETE FROM msgflux.broadcast_subscriptions;
+DELETE FROM msgflux.broadcasts;
 DELETE FROM msgflux.consumers;
-INSERT INTO msgflux.consumers (id, name, key_order, paused, retention, lining_from, lining_to, share, has_queues) VALUES
-  ('-194471385734401529', 'plain', '0', 'false', '7884000000000000', NULL, NULL, NULL, 'false'),
-  ('-2454396241959732554', 'ordered', '1', 'false', '0', NULL, NULL, NULL, 'false'),
-  ('3994187521504814246', 'latest', '3', 'false', '0', NULL, NULL, NULL, 'false'),
-  ('-6586085717218287427', 'second', '0', 'false', '0', NULL, NULL, NULL, 'false'),
-  ('6500018159172910507', 'paused', '0', 'true', '0', NULL, NULL, NULL, 'false');
+INSERT INTO msgflux.consumers (id, name, key_order, paused, retention, lining_from, lining_to, share, quiet, max_wait, has_queues) VALUES
+  ('-194471385734401529', 'plain', '0', 'false', '7884000000000000', NULL, NULL, NULL, NULL, NULL, 'false'),
+  ('-2454396241959732554', 'ordered', '1', 'false', '0', NULL, NULL, NULL, NULL, NULL, 'false'),
+  ('3994187521504814246', 'latest', '3', 'false', '0', NULL, NULL, NULL, NULL, NULL, 'false'),
+  ('-6586085717218287427', 'second', '0', 'false', '0', NULL, NULL, NULL, NULL, NULL, 'false'),
+  ('6500018159172910507', 'paused', '0', 'true', '0', NULL, NULL, NULL, NULL, NULL, 'false');
 
 DELETE FROM msgflux.deliveries;
-INSERT INTO msgflux.deliveries (seq, id, mask, consumer, token, due, since, size, lapses, state, type, key, tenant, sorted, permit) VALUES
-  ('64', '1', '1', '-194471385734401529', '1', '2276-10-30 05:14:03.556229+00', '2020-06-01 00:00:00.54449+00', '30', '0', '2', 'parcel', NULL, NULL, NULL, NULL),
-  ('256', '4', '1', '-194471385734401529', '2', '2020-06-01 00:01:00.606342+00', '2020-06-01 00:00:00.586393+00', '39', '0', '2', 'parcel', NULL, NULL, NULL, NULL),
-  ('320', '5', '1', '-194471385734401529', '2', '2020-06-01 00:01:00.606342+00', '2020-06-01 00:00:00.589079+00', '30', '0', '2', 'parcel', NULL, NULL, NULL, NULL),
-  ('384', '1001', '1', '-194471385734401529', NULL, '2020-06-01 00:01:00.619529+00', '2020-06-01 00:00:00.601116+00', '34', '0', '1', 'parcel', NULL, NULL, NULL, NULL),
-  ('448', '1002', '1', '-194471385734401529', NULL, '2276-10-30 05:14:03.619529+00', '2020-06-01 00:00:00.602644+00', '36', '0', '1', 'parcel', NULL, NULL, NULL, NULL),
-  ('512', '1003', '1', '-194471385734401529', NULL, '2020-06-01 00:00:00.604092+00', '2020-06-01 00:00:00.604092+00', '28', '0', '5', 'parcel', NULL, NULL, NULL, NULL),
-  ('768', '16', '1', '-2454396241959732554', NULL, '2020-06-01 00:00:00.639933+00', '2020-06-01 00:00:00.639933+00', '26', '0', '4', 'step', 'a', NULL, NULL, NULL),
-  ('832', '18', '1', '-2454396241959732554', NULL, '2020-06-01 00:00:00.641101+00', '2020-06-01 00:00:00.641101+00', '26', '0', '4', 'step', 'b', NULL, NULL, NULL),
-  ('896', '19', '1', '-2454396241959732554', NULL, '2020-06-01 00:00:00.64236+00', '2020-06-01 00:00:00.64236+00', '26', '0', '4', 'step', 'b', NULL, NULL, NULL),
-  ('640', '2001', '1', '-2454396241959732554', NULL, '2020-06-01 00:00:00.636911+00', '2020-06-01 00:00:00.636911+00', '26', '0', '3', 'step', 'a', NULL, NULL, NULL),
-  ('704', '2002', '1', '-2454396241959732554', NULL, '2020-06-01 00:01:00.68274+00', '2020-06-01 00:00:00.638355+00', '26', '0', '1', 'step', 'b', NULL, NULL, NULL),
-  ('1024', '2003', '1', '3994187521504814246', NULL, '2020-06-01 00:00:00.687636+00', '2020-06-01 00:00:00.687636+00', '30', '0', '0', 'level', 'sku', NULL, NULL, NULL),
-  ('1088', '24', '1', '-194471385734401529', NULL, '2020-06-01 00:00:00.697979+00', '2020-06-01 00:00:00.697979+00', '31', '0', '0', 'parcel', NULL, NULL, NULL, NULL),
-  ('1152', '25', '1', '-194471385734401529', NULL, '2020-06-01 00:00:00.700376+00', '2020-06-01 00:00:00.700376+00', '82', '0', '0', 'parcel', NULL, NULL, NULL, NULL),
-  ('1216', '26', '1', '-194471385734401529', NULL, '2020-06-01 00:00:00.702006+00', '2020-06-01 00:00:00.702006+00', '31', '0', '0', 'parcel', NULL, NULL, NULL, NULL),
-  ('1280', '3001', '1', '-194471385734401529', NULL, '2020-06-01 00:00:00.705209+00', '2020-06-01 00:00:00.705209+00', '39', '0', '0', 'parcel', NULL, NULL, NULL, NULL),
-  ('1344', '27', '7', '-194471385734401529', NULL, '2020-06-01 00:00:00.710248+00', '2020-06-01 00:00:00.710248+00', '31', '0', '0', 'parcel', NULL, NULL, NULL, NULL),
-  ('1408', '29', '1', '-194471385734401529', NULL, '2020-06-01 00:00:00.721408+00', '2020-06-01 00:00:00.721408+00', '33', '0', '0', 'parcel', NULL, NULL, NULL, NULL),
-  ('1664', '30', '1', '6500018159172910507', NULL, '2020-06-01 00:00:00.741912+00', '2020-06-01 00:00:00.741912+00', '30', '0', '0', 'note', NULL, NULL, NULL, NULL);
+INSERT INTO msgflux.deliveries (seq, id, mask, consumer, token, due, since, size, lapses, state, type, key, tenant, sorted, permit, expires, waits_since) VALUES
+  ('64', '1', '1', '-194471385734401529', '1', '2276-10-30 06:07:04.657435+00', '2020-06-01 00:00:00.635308+00', '30', '0', '2', 'parcel', NULL, NULL, NULL, NULL, NULL, NULL),
+  ('256', '4', '1', '-194471385734401529', '2', '2020-06-01 00:01:00.687407+00', '2020-06-01 00:00:00.683397+00', '39', '0', '2', 'parcel', NULL, NULL, NULL, NULL, NULL, NULL),
+  ('320', '5', '1', '-194471385734401529', '2', '2020-06-01 00:01:00.687407+00', '2020-06-01 00:00:00.684252+00', '30', '0', '2', 'parcel', NULL, NULL, NULL, NULL, NULL, NULL),
+  ('384', '1001', '1', '-194471385734401529', NULL, '2020-06-01 00:01:00.699924+00', '2020-06-01 00:00:00.685011+00', '34', '0', '1', 'parcel', NULL, NULL, NULL, NULL, NULL, NULL),
+  ('448', '1002', '1', '-194471385734401529', NULL, '2276-10-30 06:07:04.699924+00', '2020-06-01 00:00:00.685581+00', '36', '0', '1', 'parcel', NULL, NULL, NULL, NULL, NULL, NULL),
+  ('512', '1003', '1', '-194471385734401529', NULL, '2020-06-01 00:00:00.686206+00', '2020-06-01 00:00:00.686206+00', '28', '0', '5', 'parcel', NULL, NULL, NULL, NULL, NULL, NULL),
+  ('768', '16', '1', '-2454396241959732554', NULL, '2020-06-01 00:00:00.726503+00', '2020-06-01 00:00:00.726503+00', '26', '0', '4', 'step', 'a', NULL, NULL, NULL, NULL, NULL),
+  ('832', '18', '1', '-2454396241959732554', NULL, '2020-06-01 00:00:00.727164+00', '2020-06-01 00:00:00.727164+00', '26', '0', '4', 'step', 'b', NULL, NULL, NULL, NULL, NULL),
+  ('896', '19', '1', '-2454396241959732554', NULL, '2020-06-01 00:00:00.727745+00', '2020-06-01 00:00:00.727745+00', '26', '0', '4', 'step', 'b', NULL, NULL, NULL, NULL, NULL),
+  ('640', '2001', '1', '-2454396241959732554', NULL, '2020-06-01 00:00:00.718999+00', '2020-06-01 00:00:00.718999+00', '26', '0', '3', 'step', 'a', NULL, NULL, NULL, NULL, NULL),
+  ('704', '2002', '1', '-2454396241959732554', NULL, '2020-06-01 00:01:00.770881+00', '2020-06-01 00:00:00.725581+00', '26', '0', '1', 'step', 'b', NULL, NULL, NULL, NULL, NULL),
+  ('1024', '1005', '1', '3994187521504814246', NULL, '2020-06-01 00:00:00.773962+00', '2020-06-01 00:00:00.773962+00', '30', '0', '0', 'level', 'sku', NULL, NULL, NULL, NULL, NULL),
+  ('1088', '24', '1', '-194471385734401529', NULL, '2020-06-01 00:00:00.787568+00', '2020-06-01 00:00:00.787568+00', '31', '0', '0', 'parcel', NULL, NULL, NULL, NULL, NULL, NULL),
+  ('1152', '25', '1', '-194471385734401529', NULL, '2020-06-01 00:00:00.788984+00', '2020-06-01 00:00:00.788984+00', '82', '0', '0', 'parcel', NULL, NULL, NULL, NULL, NULL, NULL),
+  ('1216', '26', '1', '-194471385734401529', NULL, '2020-06-01 00:00:00.789817+00', '2020-06-01 00:00:00.789817+00', '31', '0', '0', 'parcel', NULL, NULL, NULL, NULL, NULL, NULL),
+  ('1280', '3001', '1', '-194471385734401529', NULL, '2020-06-01 00:00:00.794033+00', '2020-06-01 00:00:00.794033+00', '39', '0', '0', 'parcel', NULL, NULL, NULL, NULL, NULL, NULL),
+  ('1344', '27', '7', '-194471385734401529', NULL, '2020-06-01 00:00:00.801705+00', '2020-06-01 00:00:00.801705+00', '31', '0', '0', 'parcel', NULL, NULL, NULL, NULL, NULL, NULL),
+  ('1408', '29', '1', '-194471385734401529', NULL, '2020-06-01 00:00:00.822849+00', '2020-06-01 00:00:00.822849+00', '33', '0', '0', 'parcel', NULL, NULL, NULL, NULL, NULL, NULL),
+  ('1664', '30', '1', '6500018159172910507', NULL, '2020-06-01 00:00:00.865995+00', '2020-06-01 00:00:00.865995+00', '30', '0', '0', 'note', NULL, NULL, NULL, NULL, NULL, NULL);
 
 DELETE FROM msgflux.finished;
 INSERT INTO msgflux.finished (consumer, at, block, mask) VALUES
-  ('-194471385734401529', '2020-06-01 00:00:00.584412+00', '192', '1'),
-  ('-194471385734401529', '2020-06-01 00:00:00.561+00', '128', '1'),
-  ('-194471385734401529', '2020-06-01 00:00:00.605267+00', '576', '1'),
-  ('3994187521504814246', '2020-06-01 00:00:00.685812+00', '960', '1'),
-  ('-6586085717218287427', '2020-06-01 00:00:00.721408+00', '1408', '1');
+  ('-194471385734401529', '2020-06-01 00:00:00.681445+00', '192', '1'),
+  ('-194471385734401529', '2020-06-01 00:00:00.665684+00', '128', '1'),
+  ('-194471385734401529', '2020-06-01 00:00:00.686852+00', '576', '1'),
+  ('3994187521504814246', '2020-06-01 00:00:00.772979+00', '960', '1'),
+  ('-6586085717218287427', '2020-06-01 00:00:00.822849+00', '1408', '1');
 
 DELETE FROM msgflux.gates;
 DELETE FROM msgflux.history;
 INSERT INTO msgflux.history (seq, consumer, attempts, failures, type, ending, errors, errors_at) VALUES
   ('192', '-194471385734401529', '4', '1', 'parcel', NULL, '{}', '{}'),
-  ('384', '-194471385734401529', '4', '1', 'parcel', NULL, '{"try again"}', '{1590969600619529}'),
-  ('448', '-194471385734401529', '4', '1', 'parcel', NULL, '{"not for ages"}', '{1590969600619529}'),
-  ('512', '-194471385734401529', '4', '1', 'parcel', 'dead', '{"it''s « broken »"}', '{1590969600619529}'),
-  ('576', '-194471385734401529', '4', '1', 'parcel', 'discarded', '{hopeless}', '{1590969600619529}'),
-  ('640', '-2454396241959732554', '1', '1', 'step', 'dead', '{"holds its key"}', '{1590969600682740}'),
-  ('704', '-2454396241959732554', '1', '1', 'step', NULL, '{"try again"}', '{1590969600682740}'),
+  ('384', '-194471385734401529', '4', '1', 'parcel', NULL, '{"try again"}', '{1590969600699924}'),
+  ('448', '-194471385734401529', '4', '1', 'parcel', NULL, '{"not for ages"}', '{1590969600699924}'),
+  ('512', '-194471385734401529', '4', '1', 'parcel', 'dead', '{"it''s « broken »"}', '{1590969600699924}'),
+  ('576', '-194471385734401529', '4', '1', 'parcel', 'discarded', '{hopeless}', '{1590969600699924}'),
+  ('640', '-2454396241959732554', '1', '1', 'step', 'dead', '{"holds its key"}', '{1590969600770881}'),
+  ('704', '-2454396241959732554', '1', '1', 'step', NULL, '{"try again"}', '{1590969600770881}'),
   ('960', '3994187521504814246', '0', '0', 'level', 'superseded', '{}', '{}');
 
 DELETE FROM msgflux.holds;
 DELETE FROM msgflux.messages;
-INSERT INTO msgflux.messages (seq, at, published, nonce, encoding, cancelled, id, type, key, consumers, headers, payload, tenant) VALUES
-  ('64', '2020-06-01 00:00:00.54449+00', '1590969600526526', '7479580162442368101', '0', 'false', 'leased', 'parcel', NULL, E'\\xfd4d194e1652b207', NULL, E'\\x7b224c6162656c223a226c6561736564222c2246696c6c6572223a22227d', NULL),
-  ('128', '2020-06-01 00:00:00.561+00', '1590969600560179', '1511472811211334825', '0', 'false', 'completed', 'parcel', NULL, E'\\xfd4d194e1652b207', NULL, E'\\x7b224c6162656c223a22636f6d706c65746564222c2246696c6c6572223a22227d', NULL),
-  ('192', '2020-06-01 00:00:00.584412+00', '1590969600563848', '8326975133935028290', '0', 'false', 'completed-late', 'parcel', NULL, E'\\xfd4d194e1652b207', NULL, E'\\x7b224c6162656c223a22636f6d706c657465642d6c617465222c2246696c6c6572223a22227d', NULL),
-  ('256', '2020-06-01 00:00:00.586393+00', '1590969600585584', '4106646374616493965', '0', 'false', 'completed-in-tx', 'parcel', NULL, E'\\xfd4d194e1652b207', NULL, E'\\x7b224c6162656c223a22636f6d706c657465642d696e2d7478222c2246696c6c6572223a22227d', NULL),
-  ('320', '2020-06-01 00:00:00.589079+00', '1590969600587949', '7792037944431020248', '0', 'false', 'lapsed', 'parcel', NULL, E'\\xfd4d194e1652b207', NULL, E'\\x7b224c6162656c223a226c6170736564222c2246696c6c6572223a22227d', NULL),
-  ('384', '2020-06-01 00:00:00.601116+00', '1590969600599945', '2935929316649056163', '0', 'false', 'failed-due', 'parcel', NULL, E'\\xfd4d194e1652b207', NULL, E'\\x7b224c6162656c223a226661696c65642d647565222c2246696c6c6572223a22227d', NULL),
-  ('448', '2020-06-01 00:00:00.602644+00', '1590969600602118', '4969455185373697419', '0', 'false', 'failed-later', 'parcel', NULL, E'\\xfd4d194e1652b207', NULL, E'\\x7b224c6162656c223a226661696c65642d6c61746572222c2246696c6c6572223a22227d', NULL),
-  ('512', '2020-06-01 00:00:00.604092+00', '1590969600603403', '9017028061065654506', '0', 'false', 'dead', 'parcel', NULL, E'\\xfd4d194e1652b207', NULL, E'\\x7b224c6162656c223a2264656164222c2246696c6c6572223a22227d', NULL),
-  ('576', '2020-06-01 00:00:00.605267+00', '1590969600604694', '1693542452361234210', '0', 'false', 'discarded', 'parcel', NULL, E'\\xfd4d194e1652b207', NULL, E'\\x7b224c6162656c223a22646973636172646564222c2246696c6c6572223a22227d', NULL),
-  ('640', '2020-06-01 00:00:00.636911+00', '1590969600635853', '8265528938102977395', '0', 'false', 'a1', 'step', 'a', E'\\xddf03b9f33efbab6', NULL, E'\\x7b224c6162656c223a226131222c2246696c6c6572223a22227d', NULL),
-  ('704', '2020-06-01 00:00:00.638355+00', '1590969600637686', '893945507578010072', '0', 'false', 'b1', 'step', 'b', E'\\xddf03b9f33efbab6', NULL, E'\\x7b224c6162656c223a226231222c2246696c6c6572223a22227d', NULL),
-  ('768', '2020-06-01 00:00:00.639933+00', '1590969600638984', '2487569522012148611', '0', 'false', 'a2', 'step', 'a', E'\\xddf03b9f33efbab6', NULL, E'\\x7b224c6162656c223a226132222c2246696c6c6572223a22227d', NULL),
-  ('832', '2020-06-01 00:00:00.641101+00', '1590969600640480', '6427331899634904022', '0', 'false', 'b2', 'step', 'b', E'\\xddf03b9f33efbab6', NULL, E'\\x7b224c6162656c223a226232222c2246696c6c6572223a22227d', NULL),
-  ('896', '2020-06-01 00:00:00.64236+00', '1590969600641802', '1024639237792307697', '0', 'false', 'b3', 'step', 'b', E'\\xddf03b9f33efbab6', NULL, E'\\x7b224c6162656c223a226233222c2246696c6c6572223a22227d', NULL),
-  ('960', '2020-06-01 00:00:00.685812+00', '1590969600684375', '483081022976341899', '0', 'false', 'superseded', 'level', 'sku', E'\\x376e34638197a4a6', NULL, E'\\x7b224c6162656c223a2273757065727365646564222c2246696c6c6572223a22227d', NULL),
-  ('1024', '2020-06-01 00:00:00.687636+00', '1590969600686636', '7268682787175667256', '0', 'false', 'newest', 'level', 'sku', E'\\x376e34638197a4a6', NULL, E'\\x7b224c6162656c223a226e6577657374222c2246696c6c6572223a22227d', NULL),
-  ('1088', '2020-06-01 00:00:00.697979+00', '1590969600697189', '8870766696771748226', '0', 'false', 'pending', 'parcel', NULL, E'\\xfd4d194e1652b207', NULL, E'\\x7b224c6162656c223a2270656e64696e67222c2246696c6c6572223a22227d', NULL),
-  ('1152', '2020-06-01 00:00:00.700376+00', '1590969600698638', '3668016360550858968', '1', 'false', 'compressed', 'parcel', NULL, E'\\xfd4d194e1652b207', NULL, E'\\x00002b1abec954928b8c150080aaaaaaeaff7455a0b31d4e0a773be9e5620b1d0c4014cc4c05ec6206060770f12b4da4b8c30e608d4ff9d196d5a0b29dfd1a66ba33311f110e2a793ffa5aba252f150120ff', NULL),
-  ('1216', '2020-06-01 00:00:00.702006+00', '1590969600700919', '8365307299458958228', '0', 'false', 'headers', 'parcel', 'clé', E'\\xfd4d194e1652b207', E'\\x7b2274656e616e74223a22636166c3a9227d', E'\\x7b224c6162656c223a2268656164657273222c2246696c6c6572223a22227d', NULL),
-  ('1280', '2020-06-01 00:00:00.705209+00', '1590969600703302', '5233483362333580865', '0', 'false', 'published-in-tx', 'parcel', NULL, E'\\xfd4d194e1652b207', NULL, E'\\x7b224c6162656c223a227075626c69736865642d696e2d7478222c2246696c6c6572223a22227d', NULL),
-  ('1344', '2020-06-01 00:00:00.710248+00', '1590969600706585', '0', '0', 'false', '01a2c55e-a43a-78ed-a7ee-44384c4fa198', 'parcel', NULL, E'\\xfd4d194e1652b207', NULL, E'\\x7b224c6162656c223a2262617463682d31222c2246696c6c6572223a22227d', NULL),
-  ('1345', '2020-06-01 00:00:00.710248+00', '1590969600706585', '0', '0', 'false', '01a2c55e-a43a-78ee-a575-9a55447f0858', 'parcel', NULL, E'\\xfd4d194e1652b207', NULL, E'\\x7b224c6162656c223a2262617463682d32222c2246696c6c6572223a22227d', NULL),
-  ('1346', '2020-06-01 00:00:00.710248+00', '1590969600706585', '0', '0', 'false', '01a2c55e-a43a-78ef-8423-14061e9c0ce4', 'parcel', NULL, E'\\xfd4d194e1652b207', NULL, E'\\x7b224c6162656c223a2262617463682d33222c2246696c6c6572223a22227d', NULL),
-  ('1408', '2020-06-01 00:00:00.721408+00', '1590969600720075', '7586454495438216904', '0', 'false', 'half-done', 'parcel', NULL, E'\\xa49985ef4cee20bdfd4d194e1652b207', NULL, E'\\x7b224c6162656c223a2268616c662d646f6e65222c2246696c6c6572223a22227d', NULL),
-  (NULL, '9000-01-01 00:00:00+00', '1590969600725609', '967035902921748776', '0', 'false', 'scheduled-later', 'parcel', NULL, E'\\x00000000000005c0', NULL, E'\\x7b224c6162656c223a227363686564756c65642d6c61746572222c2246696c6c6572223a22227d', NULL),
-  (NULL, '2020-06-01 01:00:00.725603+00', '1590969600728607', '6771139728321857587', '0', 'false', 'scheduled-due', 'parcel', NULL, E'\\x0000000000000600', NULL, E'\\x7b224c6162656c223a227363686564756c65642d647565222c2246696c6c6572223a22227d', NULL),
-  (NULL, '2020-06-01 00:00:00.733027+00', '1590969600730729', '607862995006114366', '0', 'true', 'cancelled', 'parcel', NULL, E'\\x0000000000000640', NULL, E'\\x7b224c6162656c223a2263616e63656c6c6564222c2246696c6c6572223a22227d', NULL),
-  ('1664', '2020-06-01 00:00:00.741912+00', '1590969600736578', '3272386708339663969', '0', 'false', 'paused', 'note', NULL, E'\\x5a34b413c316fdab', NULL, E'\\x7b224c6162656c223a22706175736564222c2246696c6c6572223a22227d', NULL);
+INSERT INTO msgflux.messages (seq, at, published, nonce, encoding, cancelled, id, type, key, consumers, headers, payload, tenant, ttl, due_at) VALUES
+  ('64', '2020-06-01 00:00:00.635308+00', '1590969600600490', '2456620678082581226', '0', 'false', 'leased', 'parcel', NULL, E'\\xfd4d194e1652b207', NULL, E'\\x7b224c6162656c223a226c6561736564222c2246696c6c6572223a22227d', NULL, NULL, NULL),
+  ('128', '2020-06-01 00:00:00.665684+00', '1590969600664611', '8072213128302746553', '0', 'false', 'completed', 'parcel', NULL, E'\\xfd4d194e1652b207', NULL, E'\\x7b224c6162656c223a22636f6d706c65746564222c2246696c6c6572223a22227d', NULL, NULL, NULL),
+  ('192', '2020-06-01 00:00:00.681445+00', '1590969600665999', '3457033697909385204', '0', 'false', 'completed-late', 'parcel', NULL, E'\\xfd4d194e1652b207', NULL, E'\\x7b224c6162656c223a22636f6d706c657465642d6c617465222c2246696c6c6572223a22227d', NULL, NULL, NULL),
+  ('256', '2020-06-01 00:00:00.683397+00', '1590969600681888', '7784431316213843565', '0', 'false', 'completed-in-tx', 'parcel', NULL, E'\\xfd4d194e1652b207', NULL, E'\\x7b224c6162656c223a22636f6d706c657465642d696e2d7478222c2246696c6c6572223a22227d', NULL, NULL, NULL),
+  ('320', '2020-06-01 00:00:00.684252+00', '1590969600683663', '3762890311488644199', '0', 'false', 'lapsed', 'parcel', NULL, E'\\xfd4d194e1652b207', NULL, E'\\x7b224c6162656c223a226c6170736564222c2246696c6c6572223a22227d', NULL, NULL, NULL),
+  ('384', '2020-06-01 00:00:00.685011+00', '1590969600684477', '4300333684248173717', '0', 'false', 'failed-due', 'parcel', NULL, E'\\xfd4d194e1652b207', NULL, E'\\x7b224c6162656c223a226661696c65642d647565222c2246696c6c6572223a22227d', NULL, NULL, NULL),
+  ('448', '2020-06-01 00:00:00.685581+00', '1590969600685260', '2283728670637165306', '0', 'false', 'failed-later', 'parcel', NULL, E'\\xfd4d194e1652b207', NULL, E'\\x7b224c6162656c223a226661696c65642d6c61746572222c2246696c6c6572223a22227d', NULL, NULL, NULL),
+  ('512', '2020-06-01 00:00:00.686206+00', '1590969600685767', '3604316767791382524', '0', 'false', 'dead', 'parcel', NULL, E'\\xfd4d194e1652b207', NULL, E'\\x7b224c6162656c223a2264656164222c2246696c6c6572223a22227d', NULL, NULL, NULL),
+  ('576', '2020-06-01 00:00:00.686852+00', '1590969600686415', '4954688706999917181', '0', 'false', 'discarded', 'parcel', NULL, E'\\xfd4d194e1652b207', NULL, E'\\x7b224c6162656c223a22646973636172646564222c2246696c6c6572223a22227d', NULL, NULL, NULL),
+  ('640', '2020-06-01 00:00:00.718999+00', '1590969600718175', '4632992203044678610', '0', 'false', 'a1', 'step', 'a', E'\\xddf03b9f33efbab6', NULL, E'\\x7b224c6162656c223a226131222c2246696c6c6572223a22227d', NULL, NULL, NULL),
+  ('704', '2020-06-01 00:00:00.725581+00', '1590969600719590', '451480438359461381', '0', 'false', 'b1', 'step', 'b', E'\\xddf03b9f33efbab6', NULL, E'\\x7b224c6162656c223a226231222c2246696c6c6572223a22227d', NULL, NULL, NULL),
+  ('768', '2020-06-01 00:00:00.726503+00', '1590969600725939', '379348012081005546', '0', 'false', 'a2', 'step', 'a', E'\\xddf03b9f33efbab6', NULL, E'\\x7b224c6162656c223a226132222c2246696c6c6572223a22227d', NULL, NULL, NULL),
+  ('832', '2020-06-01 00:00:00.727164+00', '1590969600726742', '5092400656114822824', '0', 'false', 'b2', 'step', 'b', E'\\xddf03b9f33efbab6', NULL, E'\\x7b224c6162656c223a226232222c2246696c6c6572223a22227d', NULL, NULL, NULL),
+  ('896', '2020-06-01 00:00:00.727745+00', '1590969600727409', '7173386743687343604', '0', 'false', 'b3', 'step', 'b', E'\\xddf03b9f33efbab6', NULL, E'\\x7b224c6162656c223a226233222c2246696c6c6572223a22227d', NULL, NULL, NULL),
+  ('960', '2020-06-01 00:00:00.772979+00', '1590969600772289', '1220958192206552691', '0', 'false', 'superseded', 'level', 'sku', E'\\x376e34638197a4a6', NULL, E'\\x7b224c6162656c223a2273757065727365646564222c2246696c6c6572223a22227d', NULL, NULL, NULL),
+  ('1024', '2020-06-01 00:00:00.773962+00', '1590969600773364', '4878346394691455561', '0', 'false', 'newest', 'level', 'sku', E'\\x376e34638197a4a6', NULL, E'\\x7b224c6162656c223a226e6577657374222c2246696c6c6572223a22227d', NULL, NULL, NULL),
+  ('1088', '2020-06-01 00:00:00.787568+00', '1590969600783557', '6300898946649322201', '0', 'false', 'pending', 'parcel', NULL, E'\\xfd4d194e1652b207', NULL, E'\\x7b224c6162656c223a2270656e64696e67222c2246696c6c6572223a22227d', NULL, NULL, NULL),
+  ('1152', '2020-06-01 00:00:00.788984+00', '1590969600787871', '595464343326100663', '1', 'false', 'compressed', 'parcel', NULL, E'\\xfd4d194e1652b207', NULL, E'\\x00002b1abec954928b8c150080aaaaaaeaff7455a0b31d4e0a773be9e5620b1d0c4014cc4c05ec6206060770f12b4da4b8c30e608d4ff9d196d5a0b29dfd1a66ba33311f110e2a793ffa5aba252f150120ff', NULL, NULL, NULL),
+  ('1216', '2020-06-01 00:00:00.789817+00', '1590969600789284', '6202405783165532330', '0', 'false', 'headers', 'parcel', 'clé', E'\\xfd4d194e1652b207', E'\\x7b2274656e616e74223a22636166c3a9227d', E'\\x7b224c6162656c223a2268656164657273222c2246696c6c6572223a22227d', NULL, NULL, NULL),
+  ('1280', '2020-06-01 00:00:00.794033+00', '1590969600790329', '2224874845705774868', '0', 'false', 'published-in-tx', 'parcel', NULL, E'\\xfd4d194e1652b207', NULL, E'\\x7b224c6162656c223a227075626c69736865642d696e2d7478222c2246696c6c6572223a22227d', NULL, NULL, NULL),
+  ('1344', '2020-06-01 00:00:00.801705+00', '1590969600797809', '0', '0', 'false', '01a2c58f-2e5d-7c58-8594-f64c4a9f5fe7', 'parcel', NULL, E'\\xfd4d194e1652b207', NULL, E'\\x7b224c6162656c223a2262617463682d31222c2246696c6c6572223a22227d', NULL, NULL, NULL),
+  ('1345', '2020-06-01 00:00:00.801705+00', '1590969600797809', '0', '0', 'false', '01a2c58f-2e5d-7c59-8b44-079e9be61eae', 'parcel', NULL, E'\\xfd4d194e1652b207', NULL, E'\\x7b224c6162656c223a2262617463682d32222c2246696c6c6572223a22227d', NULL, NULL, NULL),
+  ('1346', '2020-06-01 00:00:00.801705+00', '1590969600797809', '0', '0', 'false', '01a2c58f-2e5d-7c5a-9a44-27fc8c70d350', 'parcel', NULL, E'\\xfd4d194e1652b207', NULL, E'\\x7b224c6162656c223a2262617463682d33222c2246696c6c6572223a22227d', NULL, NULL, NULL),
+  ('1408', '2020-06-01 00:00:00.822849+00', '1590969600818645', '2995909317048448666', '0', 'false', 'half-done', 'parcel', NULL, E'\\xa49985ef4cee20bdfd4d194e1652b207', NULL, E'\\x7b224c6162656c223a2268616c662d646f6e65222c2246696c6c6572223a22227d', NULL, NULL, NULL),
+  (NULL, '2020-06-01 01:00:00.850596+00', '1590969600850606', '853886727276422797', '0', 'false', 'scheduled-due', 'parcel', NULL, E'\\x00000000000005c0', NULL, E'\\x7b224c6162656c223a227363686564756c65642d647565222c2246696c6c6572223a22227d', NULL, NULL, '2020-06-01 01:00:00.850596+00'),
+  (NULL, '9000-01-01 00:00:00+00', '1590969600855682', '4012279304260761572', '0', 'false', 'scheduled-later', 'parcel', NULL, E'\\x0000000000000640', NULL, E'\\x7b224c6162656c223a227363686564756c65642d6c61746572222c2246696c6c6572223a22227d', NULL, NULL, '9000-01-01 00:00:00+00'),
+  (NULL, '2020-06-01 00:00:00.856768+00', '1590969600855175', '8871949227526355088', '0', 'true', 'cancelled', 'parcel', NULL, E'\\x0000000000000600', NULL, E'\\x7b224c6162656c223a2263616e63656c6c6564222c2246696c6c6572223a22227d', NULL, NULL, '2020-06-01 01:00:00.850596+00'),
+  ('1664', '2020-06-01 00:00:00.865995+00', '1590969600859625', '6217225524641115454', '0', 'false', 'paused', 'note', NULL, E'\\x5a34b413c316fdab', NULL, E'\\x7b224c6162656c223a22706175736564222c2246696c6c6572223a22227d', NULL, NULL, NULL);
 
 DELETE FROM msgflux.periodic;
 INSERT INTO msgflux.periodic (name, spec, mark, type) VALUES
-  ('owned', 'never', '2020-06-01 00:00:00.513657+00', 'tick'),
-  ('new-year', 'TZ=UTC @yearly', '2020-06-01 00:00:00.525915+00', 'tick');
+  ('owned', 'never', '2020-06-01 00:00:00.583729+00', 'tick'),
+  ('new-year', 'TZ=UTC @yearly', '2020-06-01 00:00:00.600094+00', 'tick');
 
 DELETE FROM msgflux.processes;
 DELETE FROM msgflux.purge_walk;
@@ -494,12 +813,12 @@ INSERT INTO msgflux.purge_walk (only_row, seq, hurry_to, rest_until) VALUES
 
 DELETE FROM msgflux.rewinds;
 INSERT INTO msgflux.rewinds (consumer, at, id, due, seq) VALUES
-  ('0', '2020-06-01 00:00:00.517074+00', 'ca78eedb-06a1-4f21-ae67-f7ccb5b47518', '-infinity', NULL),
-  ('0', '2020-06-01 00:00:00.520351+00', 'f6b28763-8bab-45d2-89d1-350514a3316f', '-infinity', NULL),
-  ('0', '2020-06-01 00:00:00.521848+00', '1d64eaf4-4c9e-4d4d-9ef1-6f22685777c0', '-infinity', NULL),
-  ('0', '2020-06-01 00:00:00.523196+00', 'a3a64a83-3a97-4eff-8f76-6a5ca63f08f7', '-infinity', NULL),
-  ('0', '2020-06-01 00:00:00.524499+00', '387f6d41-5dd6-4086-b4e2-5662077328e6', '-infinity', NULL),
-  ('0', '2020-06-01 00:00:00.715985+00', 'd713d6a0-3786-4456-ac40-b46093296ef9', '-infinity', NULL);
+  ('0', '2020-06-01 00:00:00.58915+00', 'b936c401-fdd4-4fa0-a5c7-505a381c1351', '-infinity', NULL),
+  ('0', '2020-06-01 00:00:00.594025+00', '0b61b52a-4dce-4e87-993b-f6d618e121e3', '-infinity', NULL),
+  ('0', '2020-06-01 00:00:00.595419+00', 'baed01fc-26f0-43c1-a8ec-d9955a825b9f', '-infinity', NULL),
+  ('0', '2020-06-01 00:00:00.596566+00', '900a3b4d-322d-4801-bcbd-89af0c2cca70', '-infinity', NULL),
+  ('0', '2020-06-01 00:00:00.598526+00', '485ee586-9a5c-4b19-85cf-cc098c17dc18', '-infinity', NULL),
+  ('0', '2020-06-01 00:00:00.809774+00', '1f6000c2-8c7f-4b54-8b47-2e6fe86f83c5', '-infinity', NULL);
 
 DELETE FROM msgflux.subscriptions;
 INSERT INTO msgflux.subscriptions (type, consumer) VALUES
@@ -513,9 +832,9 @@ INSERT INTO msgflux.subscriptions (type, consumer) VALUES
 DELETE FROM msgflux.tenants;
 DELETE FROM msgflux.terms;
 INSERT INTO msgflux.terms (process, consumer, key_order, retention, expires) VALUES
-  ('author', '3994187521504814246', '3', '0', '2020-06-01 00:01:00.493301+00'),
-  ('author', '-2454396241959732554', '1', '0', '2020-06-01 00:01:00.493301+00'),
-  ('author', '-194471385734401529', '0', '7884000000000000', '2020-06-01 00:01:00.493301+00');
+  ('author', '3994187521504814246', '3', '0', '2020-06-01 00:01:00.544253+00'),
+  ('author', '-2454396241959732554', '1', '0', '2020-06-01 00:01:00.544253+00'),
+  ('author', '-194471385734401529', '0', '7884000000000000', '2020-06-01 00:01:00.544253+00');
 
 DELETE FROM msgflux.touched_keys;
 INSERT INTO msgflux.touched_keys (consumer, id, keys) VALUES
