@@ -1,6 +1,7 @@
 package sqlitestore_test
 
 import (
+	"regexp"
 	"testing"
 
 	"github.com/msgflux-go/msgflux/sqlitestore"
@@ -8,10 +9,18 @@ import (
 	"github.com/msgflux-go/msgflux/store/storetest"
 )
 
+// heavyRules matches the rules that a short run leaves out.
+var heavyRules = regexp.MustCompile(`/(Cancellation|Model)/|/(Large|BehindABacklog)`)
+
 func TestConformance(t *testing.T) {
 	t.Parallel()
 	storetest.Run(t, storetest.Harness{
-		New: func(t *testing.T) store.Store { return emptyStore(t) },
+		New: func(t *testing.T) store.Store {
+			if testing.Short() && heavyRules.MatchString(t.Name()) {
+				t.Skip("it makes many calls")
+			}
+			return emptyStore(t)
+		},
 		Begin: func(t *testing.T, s store.Store) storetest.Tx {
 			st := s.(*sqlitestore.Store)
 			tx := begin(t, st.DB())

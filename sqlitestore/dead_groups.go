@@ -136,15 +136,14 @@ func (a admin) DeadGroups(ctx context.Context, req store.DeadGroupsRequest) ([]s
 
 // largest describes the n largest groups.
 func (c *census) largest(s *session, n int) (groups []store.DeadGroup) {
-	named := census{groups: map[groupKey]*deadGroup{}}
-	for _, g := range c.groups {
-		if g.cause != 0 {
-			g.text = s.text(`SELECT cause FROM msgflux_causes WHERE id = ?`, g.cause)
+	for _, g := range slices.Collect(maps.Values(c.groups)) {
+		if g.cause != 0 { // it joins any dead letters without a cause whose error is this very text
+			delete(c.groups, g.groupKey)
+			g.groupKey = groupKey{route: g.route, text: s.text(`SELECT cause FROM msgflux_causes WHERE id = ?`, g.cause)}
+			c.add(*g)
 		}
-		g.cause = 0 // so that it joins the uncaused dead letters whose error is this very text
-		named.add(*g)
 	}
-	for _, g := range firstOf(slices.SortedFunc(maps.Values(named.groups), bySize), n) {
+	for _, g := range firstOf(slices.SortedFunc(maps.Values(c.groups), bySize), n) {
 		example := g.text
 		if g.example != 0 {
 			example = s.text(`SELECT error FROM msgflux_deaths WHERE route = ? AND seq = ?`, g.route, g.example)

@@ -190,18 +190,27 @@ func (q deadSearch) page(s *session, after store.DeliveryRef, limit int) (page [
 		}
 		page = cutPage(page, limit)
 	}
-	if !byError {
-		return page
+	if byError {
+		page = q.addUncaused(s, page, after, limit)
 	}
-	last := lastWanted(page, limit)
-	for r, e := range q.uncaused(s, 0, everything) {
-		if e.seq < firstAfter(after, r.name) || e.seq > last {
-			continue
-		}
-		if page = append(page, listed{e.seq, r}); len(page) > 2*limit {
-			page = cutPage(page, limit)
-			last = lastWanted(page, limit)
+	return page
+}
+
+// addUncaused merges the matches that have no cause into a page. They come in no order of Seq,
+// so each time that it has read a page's worth, it goes on with a narrower search.
+func (q deadSearch) addUncaused(s *session, page []listed, after store.DeliveryRef, limit int) []listed {
+	q.first = max(q.first, after.Seq)
+	for from, done := int64(0), false; !done; page = cutPage(page, limit) {
+		q.last, done = min(q.last, lastWanted(page, limit)), true
+		for r, e := range q.uncaused(s, from, everything) {
+			if e.seq >= firstAfter(after, r.name) {
+				page = append(page, listed{e.seq, r})
+			}
+			if len(page) > 2*limit {
+				from, done = e.id, false
+				break
+			}
 		}
 	}
-	return cutPage(page, limit)
+	return page
 }

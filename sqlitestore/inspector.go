@@ -15,16 +15,14 @@ import (
 const tenantSample = store.ExactUpTo / 2
 
 const (
-	// isWaiting tells a delivery that is pending, blocked or failed at the time ?2.
-	isWaiting = `(state < ` + leased + ` OR state = ` + blocked + ` OR due <= ?2)`
-
 	selectTenant = `SELECT tenant FROM msgflux_attributes WHERE seq = ?`
 
-	// The index has the states in its last column, so these read all of a route's deliveries.
-	countWaiting        = `SELECT count(*)` + onRoute + ` AND ` + isWaiting
-	selectWaitingTenant = `
-		SELECT (SELECT tenant FROM msgflux_attributes a WHERE a.seq = msgflux_deliveries.seq)` + onRoute + `
-			AND ` + isWaiting + ` AND (?3 = 0 OR ` + seqHash + ` < ?3)`
+	// Of the deliveries that wait at the time ?2, timedWaiting has those that are not blocked.
+	timedWaiting   = onRoute + ` AND due IS NOT NULL AND (state < ` + leased + ` OR due <= ?2)`
+	blockedWaiting = ` FROM msgflux_deliveries INDEXED BY msgflux_deliveries_line WHERE consumer = ?1 AND key IS NOT NULL AND state = ` + blocked
+
+	tenantOfEach = `SELECT (SELECT tenant FROM msgflux_attributes a WHERE a.seq = msgflux_deliveries.seq)`
+	inSample     = ` AND (?3 = 0 OR ` + seqHash + ` < ?3)`
 
 	selectPeriodics = `
 		SELECT p.name, p.spec, p.mark,
@@ -55,21 +53,23 @@ func (i inspector) CountSchedules(ctx context.Context, messageType string) (stor
 func (i inspector) Tenants(ctx context.Context, req store.TenantsRequest) ([]store.TenantBacklog, error) {
 	part, counts := everything, map[string]int64{}
 	err := i.db.read(ctx, i.db.reports, func(s *session) {
-		if req.Consumer == "" {
-			return
-		}
-		var total int64
-		routes := matchingRoutes(s, req.Consumer, "")
-		for _, r := range routes {
-			total += s.integer(countWaiting, r.id, s.now)
+		consumer := consumerIDs{}.of(s, req.Consumer)
+		routes := collect(s.rows(theseRoutes, consumer, ""), scanInteger)
+		total := s.integer(`SELECT count(*)`+blockedWaiting, consumer)
+		for _, route := range routes {
+			total += s.integer(`SELECT count(*)`+timedWaiting, route, s.now)
 		}
 		if total > store.ExactUpTo {
 			part = sample(math.Ceil(float64(total) / tenantSample))
 		}
-		for _, r := range routes {
-			for row := range s.rows(selectWaitingTenant, r.id, s.now, part.limit()) {
+		count := func(query string, of int64) {
+			for row := range s.rows(query, of, s.now, part.limit()) {
 				counts[row.ColumnText(0)] += int64(part)
 			}
+		}
+		count(tenantOfEach+blockedWaiting+inSample, consumer)
+		for _, route := range routes {
+			count(tenantOfEach+timedWaiting+inSample, route)
 		}
 	})
 	var all []store.TenantBacklog
