@@ -23,7 +23,12 @@ const (
 	counter   = "counter" // writes to the database, and completes in that transaction
 	inMemory  = "memory"  // at-most-once
 	hooks     = "hooks"   // calls a partner, on the terms in its service's spec
+	cache     = "cache"   // gets broadcasts
+	debounced = "debounced"
 )
+
+// The times of the consumer debounced.
+const quiet, maxWait = 300 * time.Millisecond, time.Second
 
 // task is the one message type. It tells its handler how to behave.
 type task struct {
@@ -72,6 +77,15 @@ func (s *service) register() error {
 			opts = append(opts, msgflux.Ordered())
 		case counter:
 			opts = append(opts, msgflux.WithConcurrency(4))
+			if s.Batch > 0 {
+				errs = append(errs, msgflux.RegisterBatch(s.bus, name, semantics, s.countBatch, append(opts, msgflux.WithBatch(s.Batch, 0))...))
+				continue
+			}
+		case cache:
+			semantics = msgflux.Broadcast
+			opts = append(opts, msgflux.WithGapHandler(func(context.Context) { s.journal.add(event{Kind: gap}) }))
+		case debounced:
+			opts = append(opts, msgflux.Debounce(quiet, maxWait))
 		case hooks:
 			handle, opts = s.callPartner, s.Terms.options()
 		}
@@ -95,9 +109,7 @@ func (s *service) handle(ctx context.Context, consumer string, t task) error {
 	}
 	if t.Held {
 		s.journal.add(event{Kind: started, What: consumer, ID: t.ID})
-		for !s.gateIsOpen() && ctx.Err() == nil {
-			time.Sleep(20 * time.Millisecond)
-		}
+		s.awaitGate(ctx)
 	}
 	if err := pause(ctx, t.Takes); err != nil {
 		s.journal.add(event{Kind: interrupted, What: consumer, ID: t.ID, Text: context.Cause(ctx).Error()})
@@ -135,6 +147,32 @@ func (s *service) count(ctx context.Context, t task) error {
 	})
 }
 
+// countBatch is count for a whole batch, with one INSERT. It needs PostgreSQL.
+func (s *service) countBatch(ctx context.Context, tasks []task) error {
+	ids := make([]string, len(tasks))
+	for i, t := range tasks {
+		ids[i] = t.ID
+	}
+	reach := func(point death) {
+		for _, t := range tasks {
+			s.dieAt(point, t)
+		}
+	}
+	s.journal.add(event{Kind: entered, What: counter})
+	reach(beforeEffect)
+	defer reach(afterEffect)
+	return s.inTx(ctx, func(tx *sql.Tx) error {
+		if _, err := tx.ExecContext(ctx, `INSERT INTO counted SELECT unnest($1::text[])`, ids); err != nil {
+			return err
+		}
+		if err := msgflux.CompleteInTx(ctx, s.wrap(tx)); err != nil {
+			return err
+		}
+		reach(beforeCommit)
+		return nil
+	})
+}
+
 func (s *service) dieAt(point death, t task) {
 	if t.Dies != point || point != always && os.Mkdir(filepath.Join(s.Dir, "died-"+t.ID), 0o700) != nil {
 		return
@@ -147,6 +185,12 @@ func (s *service) dieAt(point death, t task) {
 func gatePath(dir, service string) string { return filepath.Join(dir, "gate-"+service) }
 
 func (s *service) gateIsOpen() bool { return s.isOpen(s.Name) || s.isOpen(everyone) }
+
+func (s *service) awaitGate(ctx context.Context) {
+	for !s.gateIsOpen() && ctx.Err() == nil {
+		time.Sleep(20 * time.Millisecond)
+	}
+}
 
 func (s *service) isOpen(gate string) bool {
 	_, err := os.Stat(gatePath(s.Dir, gate))

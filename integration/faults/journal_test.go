@@ -42,8 +42,9 @@ const (
 	handled     kind = "handled"
 	interrupted kind = "interrupted"
 	died        kind = "died"
+	gap         kind = "gap" // a broadcast consumer's gap handler was called
 
-	// A call to the partner begins and ends. Text is the tenant.
+	// A call to the partner begins and ends. Text is the tenant. A batch is entered too.
 	entered kind = "entered"
 	left    kind = "left"
 	refused kind = "refused" // the call met the outage

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/msgflux-go/msgflux"
+	"github.com/msgflux-go/msgflux/admin"
 	"github.com/msgflux-go/msgflux/internal/ledger"
 	"github.com/msgflux-go/msgflux/internal/starve"
 	"github.com/msgflux-go/msgflux/store"
@@ -102,6 +103,13 @@ func (r *rig) outside() *service {
 
 func (r *rig) admin() store.Admin { return r.outside().store.Capabilities().Admin }
 
+func (r *rig) operator() *admin.Client {
+	r.t.Helper()
+	client, err := admin.New(r.outside().store)
+	check(r.t, err)
+	return client
+}
+
 // addLatecomer subscribes a consumer that runs only once the returned function has
 // started a further service. It can get nothing but what the store really kept,
 // whereas the others may handle a message before a fault has lost it.
@@ -128,11 +136,23 @@ func (r *rig) publish(tasks ...task) {
 // publishMany publishes n tasks like the model in one batch. Their ids begin with the model's.
 func (r *rig) publishMany(n int, model task) {
 	r.t.Helper()
-	s, tasks := r.outside(), make([]task, n)
+	r.publishBatch(copies(n, model))
+}
+
+func copies(n int, model task) []task {
+	tasks := make([]task, n)
 	for i := range tasks {
 		tasks[i] = model
 		tasks[i].ID = fmt.Sprint(model.ID, "-", i)
-		s.journal.add(event{Kind: begun, ID: tasks[i].ID, Text: model.Key})
+	}
+	return tasks
+}
+
+func (r *rig) publishBatch(tasks []task) {
+	r.t.Helper()
+	s := r.outside()
+	for _, t := range tasks {
+		s.journal.add(event{Kind: begun, ID: t.ID, Text: t.Key})
 	}
 	check(r.t, msgflux.PublishBatch(r.t.Context(), s.bus, tasks))
 	for _, t := range tasks {

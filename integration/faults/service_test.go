@@ -38,6 +38,7 @@ type spec struct {
 	EagerPurge   bool
 	Periodic     bool
 	Terms        terms // for the consumer hooks
+	Batch        int   // if set, the consumer counter takes batches of up to this size
 
 	// Load is what a worker process publishes once it has started.
 	Load load
@@ -121,6 +122,10 @@ type load struct {
 	Pause time.Duration // between two tasks of one publisher
 	// Task is the model for all. If it has a key, each publisher has one of its own.
 	Task task
+	// OneKey gives all publishers the model's key instead.
+	OneKey bool
+	// Gated keeps the publishers waiting until the test opens the service's gate.
+	Gated bool
 }
 
 // trickle goes on for ever, and leaves CPU for other tests.
@@ -128,11 +133,14 @@ var trickle = load{Publishers: 4, Pause: 50 * time.Millisecond, Task: task{Key: 
 
 // run publishes the load, until ctx ends. Publishes under way are seen through.
 func (s *service) run(ctx context.Context, l load) {
+	if l.Gated {
+		s.awaitGate(ctx)
+	}
 	var publishers sync.WaitGroup
 	for p := range l.Publishers {
 		publishers.Go(func() {
 			t := l.Task
-			if t.Key != "" {
+			if t.Key != "" && !l.OneKey {
 				t.Key = fmt.Sprint(s.Name, "-", t.Key, p)
 			}
 			for i := 0; (i < l.Each || l.Each == 0) && pause(ctx, l.Pause) == nil; i++ {

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/msgflux-go/msgflux"
-	"github.com/msgflux-go/msgflux/admin"
 	"github.com/msgflux-go/msgflux/internal/ledger"
 	"github.com/msgflux-go/msgflux/internal/starve"
 )
@@ -94,8 +93,7 @@ func sitOutOutage(t testing.TB, terms terms) {
 	// One failure that is held against a message buries it. Only a breaker needs a redelivery,
 	// for the calls that fail before it has seen enough of them.
 	workers := r.spawn(fleetSize, spec{Lease: 2 * r.shortLease, Terms: terms, Redeliveries: new(min(terms.BreakAfter, 1))})
-	operator, err := admin.New(r.outside().store)
-	check(t, err)
+	operator := r.operator()
 	// The first messages get through, so the processes are fetching ahead when the outage begins.
 	check(t, operator.Pause(t.Context(), hooks))
 	r.publishMany(300, task{ID: "early", Tenant: unlucky})
@@ -152,8 +150,7 @@ func TestPauseHandsBackPrefetchedWork(t *testing.T) {
 		const slots, quick, held = 4, 1000, 500
 		r := newRig(t, newPostgres(t), hooks)
 		r.spawn(fleetSize, spec{Terms: terms{Slots: slots}})
-		operator, err := admin.New(r.outside().store)
-		check(t, err)
+		operator := r.operator()
 		// Quick calls make the processes fetch ahead, and then calls that do not end fill their slots.
 		check(t, operator.Pause(t.Context(), hooks))
 		r.publishMany(quick, task{ID: "quick"})
