@@ -19,7 +19,7 @@ jobs:
       - uses: actions/checkout@v4
         with:
           fetch-depth: 0 # integration/rolling builds the last release
-      - uses: mamba-org/setup-micromamba@v2 # .ci/run takes further PostgreSQL versions from conda-forge
+      - uses: mamba-org/setup-micromamba@v2 # .ci/run takes MySQL and further PostgreSQL versions from conda-forge
         with:
           micromamba-binary-path: /usr/local/bin/micromamba
           init-shell: none
