@@ -36,7 +36,7 @@ type server struct {
 	input   io.WriteCloser
 }
 
-// shared is the test binary's one server, started by the first call of newDatabase.
+// shared is the test binary's one server, started by the first call of needServer.
 var shared struct {
 	once sync.Once
 	server
@@ -59,8 +59,8 @@ func TestMain(m *testing.M) {
 	os.Exit(code)
 }
 
-// newDatabase returns the DSN of an empty database, which goes away with the server.
-func newDatabase(t testing.TB) string {
+// needServer starts the shared server, or skips the test if there is none outside CI.
+func needServer(t testing.TB) {
 	t.Helper()
 	if testing.Short() {
 		t.Skip("-short leaves out the tests that need MariaDB or MySQL")
@@ -70,15 +70,38 @@ func newDatabase(t testing.TB) string {
 		t.Skip(shared.err)
 	}
 	check(t, shared.err)
-	name := "test_" + rand.Text()
-	check(t, shared.exec("CREATE DATABASE "+name))
+}
+
+// newDatabase returns the DSN of an empty database, which goes away with the server.
+func newDatabase(t testing.TB) string {
+	t.Helper()
+	needServer(t)
+	var name string
+	select {
+	case name = <-spare:
+	default:
+		name = "test_" + rand.Text()
+		check(t, shared.exec("CREATE DATABASE "+name))
+	}
+	t.Cleanup(func() {
+		if t.Skipped() {
+			for _, table := range []string{"subscriptions", "messages", "deliveries", "receipts"} {
+				check(t, shared.exec("DELETE FROM "+name+".msgflux_"+table))
+			}
+			spare <- name
+		}
+	})
 	return shared.dsn(name)
 }
+
+// spare holds the emptied databases of skipped tests. The suite skips about half of its
+// cases, and MySQL is slow to create tables.
+var spare = make(chan string, 1000)
 
 // skipSyncs keeps the server from waiting for the disk, until the test ends.
 func skipSyncs(t *testing.T) {
 	t.Helper()
-	newDatabase(t)
+	needServer(t)
 	check(t, shared.exec("SET GLOBAL innodb_flush_log_at_trx_commit = 0, sync_binlog = 0"))
 	t.Cleanup(func() {
 		check(t, shared.exec("SET GLOBAL innodb_flush_log_at_trx_commit = DEFAULT, sync_binlog = DEFAULT"))
@@ -113,7 +136,7 @@ func (s *server) create() error {
 	s.command = []string{
 		program, "--no-defaults", "--datadir=" + data, "--tmpdir=" + s.dir, "--log-error=" + filepath.Join(s.dir, "log.err"),
 		"--socket=" + filepath.Join(s.dir, "socket"), "--skip-networking", "--loose-mysqlx=OFF", "--max-connections=1000",
-		"--innodb-file-per-table=OFF", // makes a new database cheap
+		"--innodb-file-per-table=OFF", "--performance-schema=OFF", // these make new tables and the start cheaper
 	}
 	if os.Geteuid() == 0 {
 		s.command = append(s.command, "--user=root")

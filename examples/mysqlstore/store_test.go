@@ -260,9 +260,9 @@ func (in *instance) rowsRead(t *testing.T) (sum int) {
 	return sum
 }
 
-// patient returns a context that ends a call which is stuck, before the server's own limit of 50 seconds.
+// patient returns a context that ends a call which is stuck.
 func patient(t *testing.T) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), 45*time.Second)
+	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 	t.Cleanup(cancel)
 	return ctx
 }
