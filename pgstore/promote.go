@@ -11,7 +11,7 @@ import (
 // reads only the schedules of types that have a subscription. It returns how many it
 // promoted, for whom, the wait until the next, and the earliest that it saw due.
 //
-// A schedule's at and due_at are equal, unless code for schema version 2 has replaced it.
+// A schedule's at and due_at are equal, unless code for schema version 1 has replaced it.
 // Its ttl is then that of the message before, and is dropped.
 const promoteSQL = `
 	WITH start AS MATERIALIZED (

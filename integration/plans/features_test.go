@@ -142,3 +142,30 @@ func TestExpiredRunsAndOldBroadcastsCostNothingUnderAnOldSnapshot(t *testing.T) 
 		})
 	})
 }
+
+// The statements within the SQL function are measured together.
+func TestTheSQLFunctionCostsTheSameWithPlansCachedOnEmptyTables(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t, 20)
+	p := db.start()
+	p.subscribe("worker", "news")
+	p.listen()
+	db.exec(`VACUUM ANALYZE`)
+	conn := must(pgx.Connect(t.Context(), db.url))
+	defer func() { check(t, conn.Close(t.Context())) }()
+	measure := func() (buffers float64) {
+		for range 3 { // the last round reads no catalogs
+			var reports []struct{ Plan planNode }
+			check(t, conn.QueryRow(t.Context(), `
+				EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON)
+				SELECT msgflux.publish('news', '1', opts::jsonb) FROM unnest(ARRAY['{}', '{"id": "again"}', '{"at": "2001-01-01T00:00:00Z"}']) opts`).Scan(&reports))
+			buffers = reports[0].Plan.Hit + reports[0].Plan.Read
+		}
+		return buffers
+	}
+	base := measure()
+	db.add(large, ballast["another consumer's backlog"], ballast["broadcasts that have been read"])
+	if got := measure(); base == 0 || got > 2*base+30 {
+		t.Errorf("three calls took %.0f buffers with full tables, and %.0f with empty ones", got, base)
+	}
+}

@@ -202,7 +202,7 @@ BEGIN
     ) s, LATERAL (SELECT c.name, c.key_order FROM consumers c WHERE c.id = s.consumer OFFSET 0) c;
     IF routes.names IS NULL THEN
         RAISE undefined_object USING MESSAGE = format('msgflux: no consumer is subscribed to the type %s', to_json(type)),
-            HINT = 'Start a program with an at-least-once or broadcast consumer of it first. The command msgflux stats lists the types.';
+            HINT = 'Start a program with an at-least-once or broadcast consumer of it first. The command msgflux stats --json lists the types.';
     END IF;
 
     IF due IS NOT NULL THEN

@@ -75,7 +75,7 @@ CREATE TABLE {schema}.holds (
 ) WITH (vacuum_truncate = false);
 CREATE INDEX holds_until ON {schema}.holds (until);
 
--- These are apart from subscriptions, where code for schema version 2 would make
+-- These are apart from subscriptions, where code for schema version 1 would make
 -- deliveries for them.
 CREATE TABLE {schema}.broadcast_subscriptions (
     type     text COLLATE "C",
