@@ -119,7 +119,7 @@ func (a admin) Unsubscribe(ctx context.Context, req store.UnsubscribeRequest) (s
 	var res store.UnsubscribeResult
 	err := a.db.write(ctx, synced, func(s *session) {
 		consumer := consumerIDs{}.of(s, req.Consumer)
-		res.Ended = s.exec(`UPDATE msgflux_routes SET subscribed = 0 WHERE subscribed AND id IN (`+theseRoutes+`)`, consumer, req.Type)
+		res.Ended = s.exec(`UPDATE msgflux_routes SET subscribed = 0 WHERE subscribed AND consumer = ?1 AND ?2 IN ('', type)`, consumer, req.Type)
 		res.Ended += s.exec(`DELETE FROM msgflux_broadcast_routes WHERE consumer = ?1 AND ?2 IN ('', type)`, consumer, req.Type)
 		if !hasSubscription(s, consumer) {
 			s.exec(`UPDATE msgflux_consumers SET paused = 0 WHERE id = ?`, consumer)
