@@ -150,6 +150,20 @@ func (c *consumer) batchFailed(cfg *config, part *dispatch.Job, r dispatch.Resul
 	}
 }
 
+// flushBatches lets msgfluxtest run the batches that may wait for longer than it does.
+func (p *parts) flushBatches(horizon time.Duration) {
+	for c, source := range p.memory.channels {
+		if c.batching.Wait > horizon && source.batches.Filling() {
+			source.batches.Flush()
+		}
+	}
+	for _, c := range p.polling.byName {
+		if c.batching.Wait > horizon && c.batches.Filling() {
+			c.batches.Flush()
+		}
+	}
+}
+
 // takeBatch is Take for an at-most-once batch consumer. It fills its batches from the channel
 // when it is offered a slot.
 func (c *channelSource) takeBatch() (sched.Task, bool) {

@@ -49,6 +49,41 @@ func (s *salted) Unmarshal(_ context.Context, data []byte, msg any) error {
 	return gob.NewDecoder(bytes.NewReader(data[8:])).Decode(msg)
 }
 
+// brittle is a codec that panics on the ping 1 when it writes, and on the ping 2 when it reads.
+type brittle struct{ salted }
+
+func (c *brittle) Marshal(ctx context.Context, msg any) ([]byte, error) {
+	if msg == (ping{1}) {
+		panic(errBoom)
+	}
+	return c.salted.Marshal(ctx, msg)
+}
+
+func (c *brittle) Unmarshal(ctx context.Context, data []byte, msg any) error {
+	err := c.salted.Unmarshal(ctx, data, msg)
+	if *msg.(*ping) == (ping{2}) {
+		panic(errBoom)
+	}
+	return err
+}
+
+func TestACodecThatPanicsFailsOneMessage(t *testing.T) {
+	both(t, func(t *testing.T, s msgflux.Semantics) {
+		r := newRig(t, append(once, msgflux.WithCodec(&brittle{salted{name: "gob"}}))...)
+		b := r.batches(s, nil, msgflux.WithBatch(3, time.Second))
+		says(t, r.start().Publish(t.Context(), ping{1}), "panic: boom")
+		r.send(ping{0})
+		r.send(ping{2}, msgflux.WithID("a"))
+		r.send(ping{3})
+		pass(time.Minute)
+		b.calls.want(t, "[{0} {3}]")
+		contains(t, r.lost(s), "panic: boom")
+		if s == msgflux.AtLeastOnce {
+			says(t, r.Publish(t.Context(), ping{2}, msgflux.WithID("a")), "panic: boom")
+		}
+	})
+}
+
 func TestCodec(t *testing.T) {
 	both(t, func(t *testing.T, s msgflux.Semantics) {
 		c := &salted{name: "gob"}

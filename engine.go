@@ -12,6 +12,7 @@ import (
 	"github.com/msgflux-go/msgflux/internal/codec"
 	"github.com/msgflux-go/msgflux/internal/dispatch"
 	"github.com/msgflux-go/msgflux/internal/sched"
+	"github.com/msgflux-go/msgflux/store"
 )
 
 const (
@@ -63,15 +64,19 @@ func deliveryOf(j *dispatch.Job) Delivery {
 	headers, _ := codec.UnpackHeaders(j.Msg.Headers)
 	d := Delivery{
 		ID: j.Msg.ID, Type: j.Msg.Type, Consumer: j.Route.Consumer, Key: j.Msg.Key, Tenant: j.Msg.Tenant,
-		Attempt: j.Attempts(), Headers: headers, PublishedAt: j.Msg.PublishedAt, DueAt: j.Msg.DueAt.Round(0),
-	}
-	if d.DueAt.IsZero() {
-		d.DueAt = d.PublishedAt
+		Attempt: j.Attempts(), Headers: headers, PublishedAt: j.Msg.PublishedAt, DueAt: dueAt(j.Msg).Round(0),
 	}
 	if j.Expires != nil {
 		d.ExpiresAt = d.DueAt.Add(j.Msg.TTL)
 	}
 	return d
+}
+
+func dueAt(msg *store.Message) time.Time {
+	if msg.DueAt.IsZero() {
+		return msg.PublishedAt
+	}
+	return msg.DueAt
 }
 
 // engine runs handlers. Each consumer has a lane in one scheduler, whose tasks are
@@ -134,4 +139,5 @@ func (l rateLimiter) Wait() time.Duration {
 }
 
 func (l rateLimiter) Spend()         { l.bucket.Reserve() }
+func (l rateLimiter) Refund()        { l.bucket.ReserveN(time.Now(), -1) }
 func (l rateLimiter) Allowance() int { return max(0, int(l.bucket.Tokens())) }

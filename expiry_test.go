@@ -79,6 +79,15 @@ func TestExpiry(t *testing.T) {
 			got.want(t, "0s 0s", "0s 1m0s", "1h0m0s 1m0s")
 		}
 	})
+	bubble(t, "expired messages use up no rate", func(t *testing.T) {
+		r := newRig(t)
+		got := r.collect("c", msgflux.AtMostOnce, msgflux.WithRateLimit(1, 1))
+		r.start().sendPings(100, msgflux.WithTTL(1500*time.Millisecond))
+		r.send(ping{-1})
+		r.send(ping{-2})
+		pass(2500 * time.Millisecond)
+		got.want(t, 0, 1, -1)
+	})
 	bubble(t, "a replay clears it", func(t *testing.T) {
 		r, got := newRig(t), new(record[bool])
 		on(r, "c", durably, func(ctx context.Context, _ ping) error {

@@ -164,7 +164,7 @@ func (p *parts) start() {
 	}
 	p.services.Go(p.polling.leases.RunRenewals)
 	p.services.Go(p.polling.leases.RunWriter)
-	p.intake.Go(p.polling.gates.Run)
+	p.services.Go(p.polling.gates.Run) // a handler can be cancelled during the drain too
 	for _, track := range []prefetch.Track{prefetch.Together, prefetch.Apart} {
 		p.claims.Go(func(stopping context.Context) { p.polling.run(p.services.Context(), stopping, track) })
 	}

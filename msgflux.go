@@ -234,6 +234,9 @@ func (b *Bus) busy(horizon time.Duration) bool {
 	for _, r := range p.polling.readers {
 		busy = busy || r.behind()
 	}
+	if !busy && p.engine.Idle() {
+		p.flushBatches(horizon)
+	}
 	return busy || p.memory.lingering(horizon) || !p.engine.Idle() || p.memory.lingering(horizon)
 }
 

@@ -50,6 +50,17 @@ func TestCancelReachesLeasedWork(t *testing.T) {
 			equal(t, "the state", r.stateOf("a"), c.want)
 		})
 	}
+	bubble(t, "one that Shutdown is waiting for", func(t *testing.T) {
+		r := newRig(t)
+		r.stall("c", durably)
+		r.start().send(ping{}, id)
+		time.AfterFunc(time.Second, func() {
+			_, err := r.store.Capabilities().Operator.Cancel(t.Context(), store.ActRequest{ID: "a"})
+			ok(t, err)
+		})
+		ok(t, r.stopWithin(2*time.Second))
+		equal(t, "the state", r.stateOf("a"), store.Cancelled)
+	})
 	bubble(t, "one that waits for a retry", func(t *testing.T) {
 		r := newRig(t, msgflux.WithRetry(3, time.Minute))
 		on(r, "c", durably, func(context.Context, ping) error { return errBoom })

@@ -68,6 +68,7 @@ func (b *broadcastReader) run(ctx context.Context) {
 	// expected is when the reader means to have its next answer.
 	for expected := time.Now(); ctx.Err() == nil; {
 		var res store.ReadResult
+		asked := time.Now()
 		if !b.outage.Try(ctx, loop.StoreTimeout, func(ctx context.Context) (err error) {
 			res, err = b.read(ctx, maxRead)
 			return err
@@ -78,7 +79,7 @@ func (b *broadcastReader) run(ctx context.Context) {
 			b.reportGap(ctx)
 		}
 		for i := range res.Broadcasts {
-			if b.deliver(ctx, &res.Broadcasts[i]) != nil {
+			if b.deliver(ctx, &res.Broadcasts[i], asked) != nil {
 				return // the bus is shutting down
 			}
 		}
@@ -91,11 +92,11 @@ func (b *broadcastReader) run(ctx context.Context) {
 	}
 }
 
-// deliver waits for room in the channel.
-func (b *broadcastReader) deliver(ctx context.Context, read *store.Broadcast) error {
+// deliver waits for room in the channel, for a broadcast that was asked for at the given time.
+func (b *broadcastReader) deliver(ctx context.Context, read *store.Broadcast, asked time.Time) error {
 	msg := read.Message
 	if msg.TTL > 0 { // in memory, expiry goes by this process's clock
-		msg.DueAt = time.Now().Add(read.ExpiresIn - msg.TTL)
+		msg.DueAt = asked.Add(read.ExpiresIn - msg.TTL)
 	}
 	copies := copyBatch{Msgs: []store.Message{msg}, To: []*fanout{b.memory.broadcasts[b.routes[msg.Type]]}}
 	room, err := b.memory.Reserve(ctx, copies, memq.Caller[*dispatch.Job]{})

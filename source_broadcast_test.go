@@ -81,6 +81,29 @@ func TestBroadcast(t *testing.T) {
 		equal(t, "the drop", r.drops.all()[1].Reason, msgflux.DroppedExpired)
 		equal(t, "gaps", r.log.count("missed broadcasts"), 0)
 	})
+	bubble(t, "the time that a message waits for room counts towards its TTL", func(t *testing.T) {
+		r := newRig(t, msgflux.WithChannelCapacity(1))
+		got, release := r.stall("slow", msgflux.Broadcast, msgflux.WithConcurrency(1))
+		r.start().sendPings(10, msgflux.WithTTL(time.Second))
+		pass(time.Minute)
+		release()
+		got.want(t, 0)
+		equal(t, "drops", r.drops.count(), 9)
+	})
+	bubble(t, "it combines with batches and debounce", func(t *testing.T) {
+		r := newRig(t)
+		b := r.batches(msgflux.Broadcast, nil, msgflux.Debounce(time.Second, time.Minute), msgflux.WithBatch(10, time.Second))
+		publisher := rigOn(t, r.start().store).start()
+		for i, key := range []string{"a", "b", "a", "b"} {
+			publisher.send(ping{i}, msgflux.WithKey(key))
+			pass(100 * time.Millisecond)
+		}
+		pass(2 * time.Second)
+		publisher.send(ping{4}, msgflux.WithKey("a"))
+		pass(100 * time.Millisecond)
+		ok(t, r.stopWithin(time.Millisecond))
+		b.calls.want(t, "[{2} {3}]", "[{4}]")
+	})
 	bubble(t, "a process that was cut off past its lease hears of it", func(t *testing.T) {
 		st, gaps := &cutOff{Store: memstore.New()}, new(atomic.Int64)
 		r := rigOn(t, st, msgflux.WithPollInterval(time.Hour))

@@ -228,7 +228,7 @@ type memoryRoute struct {
 // Done drops a message whose dispatch did not succeed, and frees its key.
 func (r *memoryRoute) Done(j *dispatch.Job, result dispatch.Result) {
 	if !result.Began.IsZero() {
-		r.consumer.telemetry.Waited(result.Began.Sub(j.Msg.PublishedAt))
+		r.consumer.telemetry.Waited(result.Began.Sub(dueAt(j.Msg)))
 	}
 	switch result.Verdict {
 	case dispatch.Succeeded:

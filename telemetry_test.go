@@ -18,6 +18,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/msgflux-go/msgflux"
+	"github.com/msgflux-go/msgflux/memstore"
 )
 
 func attr(attrs []attribute.KeyValue, key attribute.Key) string {
@@ -148,6 +149,59 @@ func TestMetrics(t *testing.T) {
 			equal(t, name, got[name], want)
 		}
 	})
+}
+
+func TestMetricsOfExpiryCodecsBatchesAndBroadcasts(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		reader, st := sdkmetric.NewManualReader(), &cutOff{Store: memstore.New()}
+		r := rigOn(t, st, append(once, msgflux.WithMeterProvider(sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader))))...)
+		r.batches(durably, func(_ context.Context, msgs []ping) error { return []error{nil, errBoom}[min(len(msgs)-1, 1)] })
+		on(r, "cache", msgflux.Broadcast, nothing[ping])
+		on(r, "late", durably, func(context.Context, pong) error { time.Sleep(time.Second); return nil }, msgflux.WithConcurrency(1))
+		on(r, "retrying", durably, func(context.Context, pong) error { return errBoom }, msgflux.WithRetry(1, time.Minute))
+		on(r, "old", durably, nothing[blob])
+		r.start().sendPings(4)
+		ok(t, msgflux.PublishBatch(t.Context(), r.Bus, make([]pong, 3), msgflux.WithTTL(500*time.Millisecond)))
+		st.down.Store(true)
+		pass(time.Minute)
+		st.down.Store(false)
+		pass(time.Minute)
+		rigOn(t, st, msgflux.WithCodec(&salted{name: "gob"})).start().send(blob{})
+		pass(time.Second)
+
+		got := readMetrics(t, reader)
+		for name, want := range map[string]float64{
+			"batch_splits c": 3, "broadcast_gaps cache": 1, "expired late": 2, "expired retrying": 3, "unreadable old": 1, "wait_duration c": 4,
+		} {
+			equal(t, name, got["msgflux.consumer."+name], want)
+		}
+	})
+}
+
+func TestTimeWaitedCountsFromWhenAMessageIsDue(t *testing.T) {
+	for _, s := range []msgflux.Semantics{msgflux.AtMostOnce, msgflux.AtLeastOnce, msgflux.Broadcast} {
+		bubble(t, fmt.Sprint("semantics ", s), func(t *testing.T) {
+			reader := sdkmetric.NewManualReader()
+			r := newRig(t, msgflux.WithMeterProvider(sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader))))
+			on(r, "c", s, func(context.Context, ping) error { time.Sleep(10 * time.Second); return nil }, msgflux.WithConcurrency(1))
+			r.start().sendPings(2)
+			if s == msgflux.AtMostOnce {
+				pass(time.Minute)
+				r.send(ping{})
+			} else {
+				_, err := r.Schedule(t.Context(), ping{}, time.Now().Add(time.Minute))
+				ok(t, err)
+			}
+			pass(2 * time.Minute)
+
+			var data metricdata.ResourceMetrics
+			ok(t, reader.Collect(t.Context(), &data))
+			all := data.ScopeMetrics[0].Metrics
+			i := slices.IndexFunc(all, func(m metricdata.Metrics) bool { return m.Name == "msgflux.consumer.wait_duration" })
+			waits := all[i].Data.(metricdata.Histogram[float64]).DataPoints[0]
+			equal(t, "the count and the sum", fmt.Sprintf("%d %.0f", waits.Count, waits.Sum), "3 10")
+		})
+	}
 }
 
 func TestAtMostOnceAllocatesLittleBeyondJSON(t *testing.T) {

@@ -42,6 +42,10 @@ func CompleteInTx(ctx context.Context, tx store.Tx) error {
 		return err
 	}
 
+	// The messages of an abandoned batch are in other calls by now, and must not be marked.
+	if !job.Seat().Calling.Load() {
+		return ErrLeaseLost
+	}
 	var reqs []store.CompleteRequest
 	current, now := true, time.Now()
 	for _, member := range job.Members() {

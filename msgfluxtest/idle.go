@@ -23,7 +23,7 @@ const (
 // RunUntilIdle blocks until every message so far, and every message that those
 // cause, has been handled, dropped or given up. It waits through retries, for batches
 // to fill, for redeliveries and debounced messages due within [Harness.Horizon], and for
-// schedules due within 100 ms.
+// schedules due within 100 ms. A batch whose wait is longer than Horizon runs with what it has.
 //
 // It does not wait for later ones, for the next occurrence of Every, for a paused
 // consumer, for a hold whose time is not up, for a transaction that the test has left

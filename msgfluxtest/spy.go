@@ -156,6 +156,14 @@ func (s *spy) InsertLeased(ctx context.Context, req store.LeasedInsertRequest) (
 	return res, err
 }
 
+// Renew finds stale the leases that DeliverTwice has refused to complete, as it would after a real
+// takeover. A batch then goes back whole, and is not tried again in parts.
+func (s *spy) Renew(ctx context.Context, req store.RenewRequest) (store.FencedResult, error) {
+	res, err := s.Store.Renew(ctx, req)
+	res.Stale = append(res.Stale, s.repeats.refusedOf(req.Leases)...)
+	return res, err
+}
+
 func (s *spy) Settle(ctx context.Context, req store.SettleRequest) (store.FencedResult, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -67,6 +67,12 @@ func (r *repeats) refuse(req store.CompleteRequest) bool {
 	return refused
 }
 
+func (r *repeats) refusedOf(leases []store.Lease) []store.Lease {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.DeleteFunc(slices.Clone(leases), func(l store.Lease) bool { _, refused := r.refused[l]; return !refused })
+}
+
 type repeatingTransactions struct {
 	store.Transactions
 	repeats *repeats

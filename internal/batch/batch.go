@@ -9,7 +9,7 @@
 package batch
 
 import (
-	"slices"
+	"container/list"
 	"sync"
 	"time"
 
@@ -26,7 +26,7 @@ type Collector struct {
 
 	mu      sync.Mutex
 	open    map[key]*group
-	oldest  deque.Deque[*group] // the open groups, and some that have been sealed since
+	oldest  list.List // of *group: the open ones
 	sealed  deque.Deque[*group]
 	resumed deque.Deque[*dispatch.Job]
 	timer   *time.Timer // set while it runs for the oldest group
@@ -43,6 +43,7 @@ type group struct {
 	jobs  []*dispatch.Job
 	bytes int
 	due   time.Time
+	place *list.Element // in oldest
 }
 
 // New returns a collector of batches of up to size jobs. ripe is called when a group has waited
@@ -62,8 +63,7 @@ func (c *Collector) Add(j *dispatch.Job, tenant string) (sealed bool) {
 	g := c.open[k]
 	if g == nil {
 		g = &group{key: k, due: time.Now().Add(c.wait)}
-		c.open[k] = g
-		c.oldest.PushBack(g)
+		c.open[k], g.place = g, c.oldest.PushBack(g)
 	}
 	if g.jobs, g.bytes = append(g.jobs, j), g.bytes+size; len(g.jobs) == c.max {
 		c.seal(g)
@@ -72,19 +72,19 @@ func (c *Collector) Add(j *dispatch.Job, tenant string) (sealed bool) {
 }
 
 func (c *Collector) seal(g *group) {
-	if c.open[g.key] == g {
-		delete(c.open, g.key)
-		c.sealed.PushBack(g)
-	}
+	delete(c.open, g.key)
+	c.oldest.Remove(g.place)
+	c.sealed.PushBack(g)
 }
 
 // Next returns the jobs of a sealed group, or nil. It must be called after Add.
 func (c *Collector) Next() []*dispatch.Job {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for g := c.oldest.PopFront(); g != nil; g = c.oldest.PopFront() {
-		if left := time.Until(g.due); left > 0 && c.wait > 0 && c.open[g.key] == g {
-			if c.oldest.PushFront(g); c.timer == nil {
+	for c.oldest.Len() > 0 {
+		g := c.oldest.Front().Value.(*group)
+		if left := time.Until(g.due); left > 0 && c.wait > 0 {
+			if c.timer == nil {
 				c.timer = time.AfterFunc(left, c.ring)
 			}
 			break
@@ -108,13 +108,18 @@ func (c *Collector) ring() {
 func (c *Collector) Seal(choose func(*dispatch.Job) bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for range c.oldest.Len() {
-		if g := c.oldest.PopFront(); c.open[g.key] == g && !choose(g.jobs[0]) {
-			c.oldest.PushBack(g)
-		} else {
+	for e := c.oldest.Front(); e != nil; {
+		g := e.Value.(*group)
+		if e = e.Next(); choose(g.jobs[0]) {
 			c.seal(g)
 		}
 	}
+}
+
+// Flush ends the wait of every group.
+func (c *Collector) Flush() {
+	c.Seal(func(*dispatch.Job) bool { return true })
+	c.ripe()
 }
 
 // Hurry ends every wait, now and from now on.
@@ -174,7 +179,7 @@ func (c *Collector) Close(cause error) (left []*dispatch.Job) {
 		part.Interrupt(cause)
 	}
 	for jobs := c.Next(); jobs != nil; jobs = c.Next() {
-		left = slices.Concat(left, jobs)
+		left = append(left, jobs...)
 	}
 	return left
 }

@@ -53,12 +53,27 @@ func FuzzPayload(f *testing.F) {
 	f.Add(packed(f, []byte(`{"N":1}`)), Brotli)
 	f.Add([]byte("\xff\xff\xff\xff\x00\x00\x00\x00\x1b"), Brotli)
 	f.Add([]byte{}, uint8(7))
+	for _, named := range []string{"", "\x00\x00", "\x03ge", "\x03gob", "\x03gob\x00", "\x03gob\x02\x01a\x00", "\x03gob\x01" + string(packed(f, []byte("data")))} {
+		f.Add([]byte(named), Named)
+	}
 	f.Fuzz(func(t *testing.T, data []byte, encoding uint8) {
-		if got, err := Unpack(data, encoding); err == nil && len(got) > max(len(data), MaxPayload) {
-			t.Fatalf("it expanded to %d bytes", len(got))
+		got, err := Unpack(data, encoding)
+		if size := Size(data, encoding); max(size, len(got)) > max(len(data), MaxPayload) || err == nil && size != len(got) {
+			t.Fatalf("it expanded to %d bytes, and Size gave %d", len(got), size)
 		}
-		if got, err := Unpack(packed(t, data), Brotli); err != nil || !bytes.Equal(got, data) {
+		if name := NameOf(data, encoding); err == nil && (name != "") != (encoding == Named) {
+			t.Fatalf("the encoding %d was read with the name %q", encoding, name)
+		}
+		frame := packed(t, data)
+		if got, err := Unpack(frame, Brotli); err != nil || !bytes.Equal(got, data) {
 			t.Fatalf("the round trip gave %q, %v", got, err)
+		}
+		name := strings.Repeat("n", max(int(encoding), 1))
+		for inner, payload := range [][]byte{Plain: data, Brotli: frame} {
+			named, outer := Name(name, payload, uint8(inner))
+			if got, err := Unpack(named, outer); err != nil || !bytes.Equal(got, data) || NameOf(named, outer) != name || Size(named, outer) != len(data) {
+				t.Fatalf("the round trip under a name gave %q, %v", got, err)
+			}
 		}
 	})
 }

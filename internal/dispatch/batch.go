@@ -38,7 +38,8 @@ type Batch struct {
 	// Ended, if not nil, is told how each part has ended.
 	Ended func(part *Job, r Result)
 	// Limited says that the batch has one place under a shared limit, which is its first
-	// member's. Its parts then run one after another, and that member ends last.
+	// member's. Its parts then run one after another, and that member ends last. They run from
+	// the back, since a transaction that completes the first member gives up the place.
 	Limited bool
 	// Uncommitted is asked about members that a failed call has completed in its transaction.
 	// It reports true only if that has not committed, so that they may be called again.
@@ -54,35 +55,34 @@ type Batch struct {
 
 // part is the [Origin] of a job that runs members.
 type part struct {
-	job     Job
-	batch   *Batch
-	members []*Job
-	size    int                    // the number of members when it began
-	handed  atomic.Pointer[[]*Job] // the members that the handler has been given
+	job       Job
+	batch     *Batch
+	members   []*Job
+	size      int                    // the number of members when it began
+	handed    atomic.Pointer[[]*Job] // the members that the handler has been given
+	deadline  time.Time              // if set, it takes the place of a timeout of its own
+	notBefore time.Time              // when its wait between two calls ends
 
 	// These describe the last call.
-	own     map[*Job]Result // the members' own failures
-	unread  bool            // review has yet to see it
-	delayed *Result         // what the next call gives, in place of calling the handler
-	named   bool            // the job's failure only stands for its members' own
+	own        map[*Job]Result // the members' own failures
+	unread     bool            // review has yet to see it
+	delayed    *Result         // what the next call gives, in place of calling the handler
+	named      bool            // the job's failure only stands for its members' own
+	rolledBack bool            // it completed its members in a transaction that did not commit
 }
 
 // Start returns the first part of the batch.
 func (b *Batch) Start(members []*Job) *Job {
 	b.first, b.open = members[0], len(members)
-	var parts []*part
-	for from, to, bytes := 0, 0, 0; from < len(members); to++ {
-		if to < len(members) {
-			if bytes += members[to].Size(); bytes <= MaxBatchBytes || to == from {
-				continue
-			}
+	var groups [][]*Job
+	from, bytes := 0, 0
+	for i, m := range members {
+		if bytes += m.Size(); bytes > MaxBatchBytes && i > from {
+			groups, from, bytes = append(groups, members[from:i]), i, m.Size()
 		}
-		parts = append(parts, b.newPart(members[from:to:to]))
-		from, to, bytes = to, to-1, 0
 	}
-	slices.Reverse(parts)
-	b.later = parts[:len(parts)-1]
-	return &parts[len(parts)-1].job
+	b.addParts(append(groups, members[from:])...)
+	return b.nextPart()
 }
 
 // Size returns the length of the job's payload once it is decompressed.
@@ -144,32 +144,55 @@ func (p *part) end(m *Job, r Result) {
 	}
 }
 
-// addParts adds parts that run next, in the given order.
+// addParts adds parts that run next: in the given order, or from the back if the batch is limited.
 func (b *Batch) addParts(groups ...[]*Job) {
+	if !b.Limited {
+		slices.Reverse(groups)
+	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	for _, members := range slices.Backward(groups) {
+	for _, members := range groups {
 		b.later = append(b.later, b.newPart(members))
 	}
+}
+
+// nextPart takes the part that runs next, or returns nil.
+func (b *Batch) nextPart() *Job {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	n := len(b.later)
+	if n == 0 {
+		return nil
+	}
+	next := b.later[n-1]
+	b.later = b.later[:n-1]
+	return &next.job
 }
 
 // makeWay lets the next part run. A part does so when it ends, and unless the batch is limited,
 // whenever it waits for a retry.
 func (p *part) makeWay() {
-	b := p.batch
-	b.mu.Lock()
-	var next *part
-	if n := len(b.later); n > 0 {
-		next, b.later = b.later[n-1], b.later[:n-1]
-	}
-	b.mu.Unlock()
-	if next != nil {
-		b.Resume(&next.job)
+	if next := p.batch.nextPart(); next != nil {
+		p.batch.Resume(next)
 	}
 }
 
-// prune ends the members that must not be in a further call, and reports whether any is left.
-func (p *part) prune() bool {
+// sleep starts a wait between two calls. It returns a shorter one if a member expires meanwhile,
+// so that this member ends on time and frees its key.
+func (p *part) sleep(wait time.Duration) time.Duration {
+	p.notBefore = time.Now().Add(wait)
+	for _, m := range p.members {
+		wait = m.untilExpiry(wait)
+	}
+	if !p.batch.Limited {
+		p.makeWay()
+	}
+	return wait
+}
+
+// admit ends the members that must not be in a further call. It reports whether any is left, and
+// the part's wait is over.
+func (p *part) admit() bool {
 	now := time.Now()
 	p.members = slices.DeleteFunc(slices.Clone(p.members), func(m *Job) bool {
 		m.runsIn.Store(&p.job)
@@ -183,11 +206,24 @@ func (p *part) prune() bool {
 			cause = ErrExpired
 		}
 		if cause != nil {
-			p.end(m, m.result().interrupted(cause))
+			p.end(m, p.lastFailure(m).interrupted(cause))
 		}
 		return cause != nil
 	})
-	return len(p.members) > 0
+	if len(p.members) == 0 {
+		p.job.failure = nil
+		return false
+	}
+	p.job.unready = max(time.Until(p.notBefore), 0)
+	return p.job.unready == 0
+}
+
+// lastFailure returns how the part's last call failed for a member.
+func (p *part) lastFailure(m *Job) Result {
+	if p.named {
+		return m.result()
+	}
+	return p.job.result()
 }
 
 // headers returns those of each member that has any.
@@ -208,6 +244,7 @@ func (p *part) prepare() bool {
 		return false
 	}
 	p.own, p.unread, p.named = map[*Job]Result{}, true, false
+	p.handed.Store(nil)
 	for _, m := range p.members {
 		m.attempts.Add(1)
 	}
@@ -229,7 +266,9 @@ func (p *part) invoke(ctx context.Context) error {
 				handed, values = append(handed, m), append(values, value)
 			}
 			return err
-		}); err != nil {
+		}); err != nil && ctx.Err() != nil {
+			return err // the batch has run out of time or was stopped, which says nothing about this member
+		} else if err != nil {
 			p.own[m] = Failure(err)
 		}
 	}
@@ -250,53 +289,68 @@ func (p *part) review() {
 		return
 	}
 	p.unread = false
-	j, whole := &p.job, p.job.failure != nil
-	lease, durable := j.Origin.(Leased)
-	rolledBack := durable && lease.InTx() && len(p.members) > 1 && (whole || len(p.own) > 0)
-	if rolledBack && !p.batch.Uncommitted(*p.handed.Load()) {
-		// If it has committed, the store ignores these outcomes.
-		j.fail(j.result().because(Interrupted, errInDoubt))
-		return
-	}
+	j, whole := &p.job, p.job.result()
+	_, durable := j.Origin.(Leased)
+	handlerFailed := j.failure != nil || slices.ContainsFunc(j.Members(), func(m *Job) bool { return p.own[m].Err != nil })
+	inDoubt := handlerFailed && p.inDoubt()
+	p.named = j.failure == nil || inDoubt || whole.Verdict == Postponed
 
-	var left, innocent, postponed []*Job
-	var longest Result
+	var left, innocent []*Job
+	postponed := map[time.Duration][]*Job{}
 	for _, m := range p.members {
 		r, failed := p.own[m]
 		switch {
-		case !failed && whole:
+		case inDoubt && inTx(m):
+			p.end(m, whole.because(Interrupted, errInDoubt))
+		case !failed && j.failure != nil:
+			m.fail(whole)
 			left = append(left, m)
-		case !failed && rolledBack:
+		case !failed && p.rolledBack:
 			m.attempts.Add(-1)
 			innocent = append(innocent, m)
-		case failed && r.Verdict == Failed:
+		case !failed:
+			p.end(m, Result{})
+		case r.Verdict == Failed:
 			m.fail(r)
 			left = append(left, m)
-		case failed && r.Verdict == Postponed && !durable:
+		case r.Verdict == Postponed && !durable:
 			m.fail(r)
-			if postponed = append(postponed, m); r.Delay > longest.Delay {
-				longest = r
-			}
-		case failed:
-			p.end(m, m.judge(r))
+			postponed[r.Delay] = append(postponed[r.Delay], m)
 		default:
-			p.end(m, Result{})
+			p.end(m, m.judge(r))
 		}
 	}
 	if len(innocent) > 0 {
 		p.batch.addParts(innocent)
 	}
-	if len(postponed) > 0 {
-		waiting := p.batch.newPart(postponed)
-		waiting.delayed, waiting.named = &longest, true
+	for _, members := range postponed {
+		waiting := p.batch.newPart(members)
+		waiting.delayed, waiting.named, waiting.deadline = new(members[0].result()), true, j.ctx.deadline
 		p.batch.Resume(&waiting.job)
 	}
-	if p.members = left; len(left) == 0 {
+	switch p.members = left; {
+	case len(left) == 0 && inDoubt:
+		j.fail(whole.because(Interrupted, errInDoubt))
+	case len(left) == 0:
 		j.failure = nil
-	} else if !whole {
-		p.named = true
+	case j.failure == nil || inDoubt:
 		j.fail(left[0].result())
 	}
+}
+
+// inDoubt must be called when a call has failed. It reports whether that call has completed several
+// members in a transaction that may have committed. They then go back to the store, which knows.
+func (p *part) inDoubt() bool {
+	if len(p.members) < 2 || !slices.ContainsFunc(p.members, inTx) {
+		return false
+	}
+	p.rolledBack = p.batch.Uncommitted(p.job.Members())
+	return !p.rolledBack
+}
+
+func inTx(m *Job) bool {
+	lease, durable := m.Origin.(Leased)
+	return durable && lease.InTx()
 }
 
 var errInDoubt = errors.New("msgflux: the batch failed after CompleteInTx")
@@ -322,7 +376,7 @@ func (p *part) Done(j *Job, r Result) {
 	}
 	if n := len(p.members); j.Splits(r) {
 		p.refund()
-		p.batch.addParts(p.members[:n/2:n/2], p.members[n/2:])
+		p.batch.addParts(p.members[:n/2], p.members[n/2:])
 		p.makeWay()
 		return
 	}
@@ -330,6 +384,9 @@ func (p *part) Done(j *Job, r Result) {
 		result := r
 		if p.named && r.Verdict != Interrupted {
 			own := m.result()
+			if r.Verdict == Failed && j.outOfTime() {
+				own = own.because(Failed, timeoutError(j.Route.Timeout))
+			}
 			result.Err, result.Text, result.stack = own.Err, own.Text, own.stack
 		}
 		p.end(m, result)
@@ -338,29 +395,27 @@ func (p *part) Done(j *Job, r Result) {
 }
 
 // leasedPart is the origin of a part whose members are [Leased]. Those are all in one state, apart
-// from what prune finds, so the first can answer for the rest.
+// from what admit finds, so one can answer for the rest.
 type leasedPart struct{ *part }
 
 var _ Leased = leasedPart{}
 
-func (p leasedPart) lead() Leased {
-	if len(p.members) == 0 {
-		return p.batch.first.Origin.(Leased)
+func (p leasedPart) Lost(time.Time) error { return nil }
+func (p leasedPart) Stopped() bool        { return p.batch.first.Origin.(Leased).Stopped() }
+func (p leasedPart) InTx() bool           { return p.rolledBack || slices.ContainsFunc(p.members, inTx) }
+
+// Judge asks the member whose half would run next. Calls that fail in a row because of one bad
+// message are thus all judged by one member, and the breaker does not take them for an outage.
+func (p leasedPart) Judge(r Result) Result {
+	if p.batch.Limited {
+		return p.members[len(p.members)-1].Origin.(Leased).Judge(r)
 	}
-	return p.members[0].Origin.(Leased)
-}
-
-func (p leasedPart) Lost(time.Time) error  { return nil }
-func (p leasedPart) Stopped() bool         { return p.batch.first.Origin.(Leased).Stopped() }
-func (p leasedPart) Judge(r Result) Result { return p.lead().Judge(r) }
-
-func (p leasedPart) InTx() bool {
-	return slices.ContainsFunc(p.job.Members(), func(m *Job) bool { return m.Origin.(Leased).InTx() })
+	return p.members[0].Origin.(Leased).Judge(r)
 }
 
 func (p leasedPart) Admit() (time.Duration, error) {
 	if p.batch.Limited {
 		return p.batch.first.Origin.(Leased).Admit()
 	}
-	return p.lead().Admit()
+	return p.members[0].Origin.(Leased).Admit()
 }

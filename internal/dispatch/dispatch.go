@@ -108,6 +108,7 @@ func (j *Job) LogArgs(more ...any) []any {
 
 // Call makes the next handler call, unless the dispatch is already over.
 func (j *Job) Call() {
+	j.seat.Skipped = true
 	if first := j.failure == nil; first && (!j.admit() || !j.begin()) {
 		return
 	} else if !first && (j.over() || !j.admit() || j.over()) { // admit may take long
@@ -121,6 +122,7 @@ func (j *Job) Call() {
 	}
 
 	returned := false
+	j.seat.Skipped = false
 	j.seat.Calling.Store(true)
 	defer func() {
 		if j.seat.Calling.Store(false); !returned {
@@ -135,8 +137,7 @@ func (j *Job) Call() {
 
 // admit reports whether a call may be made now.
 func (j *Job) admit() bool {
-	if j.part != nil && !j.part.prune() {
-		j.failure = nil
+	if j.part != nil && !j.part.admit() {
 		return false
 	}
 	var err error
@@ -149,7 +150,16 @@ func (j *Job) admit() bool {
 	if err != nil {
 		j.fail(j.result().interrupted(err))
 	}
-	return j.unready == 0 && err == nil
+	// Admit may have taken long enough for a member to expire.
+	return j.unready == 0 && err == nil && (j.part == nil || j.part.admit())
+}
+
+// untilExpiry shortens a wait that would outlast the message.
+func (j *Job) untilExpiry(wait time.Duration) time.Duration {
+	if j.Expires == nil {
+		return wait
+	}
+	return min(wait, time.Until(*j.Expires))
 }
 
 func (j *Job) expired() bool { return j.Expires != nil && time.Until(*j.Expires) <= 0 }
@@ -202,7 +212,11 @@ func (j *Job) fail(r Result) {
 // begin starts the timeout and the span, and reports whether a call may follow.
 func (j *Job) begin() bool {
 	now := time.Now()
-	cause := j.ctx.begin(now.Add(j.Route.Timeout))
+	deadline := now.Add(j.Route.Timeout)
+	if j.part != nil && !j.part.deadline.IsZero() {
+		deadline = j.part.deadline
+	}
+	cause := j.ctx.begin(deadline)
 	if lease, ok := j.Origin.(Leased); ok && cause == nil {
 		cause = lease.Lost(now)
 	}
@@ -228,14 +242,10 @@ func (j *Job) Again() (wait time.Duration, again bool) {
 	if j.part != nil {
 		j.part.review()
 	}
-	wait, again = j.again()
-	if j.Expires != nil {
-		wait = min(wait, time.Until(*j.Expires))
+	if wait, again = j.again(); again && j.part != nil {
+		wait = j.part.sleep(wait)
 	}
-	if again && j.part != nil && !j.part.batch.Limited {
-		j.part.makeWay()
-	}
-	return wait, again
+	return j.untilExpiry(wait), again
 }
 
 func (j *Job) again() (wait time.Duration, again bool) {
@@ -282,6 +292,8 @@ func (j *Job) Abandon(reason error) {
 	r := Failure(reason)
 	if cause := j.ctx.interruption(); cause != nil {
 		r = r.because(Interrupted, cause)
+	} else if j.part != nil && j.part.inDoubt() {
+		r = r.because(Interrupted, errInDoubt)
 	} else {
 		r = j.judge(r)
 	}

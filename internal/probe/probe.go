@@ -12,7 +12,7 @@ import (
 type Bus struct {
 	// Busy reports whether a publish is under way, or a handler is running or has work ready
 	// for it in this process. Work that waits for its key to go quiet counts if it is due
-	// within the horizon.
+	// within the horizon. If nothing else goes on, it starts the batches whose wait is longer.
 	Busy func(horizon time.Duration) bool
 	// Decode fills *into with a message, by the bus's codecs.
 	Decode func(msg *store.Message, into any) error

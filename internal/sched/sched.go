@@ -58,9 +58,10 @@ type Source interface {
 
 // Limiter paces one lane's calls.
 type Limiter interface {
-	// Wait returns the time until a call is allowed, and Spend counts one.
+	// Wait returns the time until a call is allowed. Spend counts one, and Refund takes that back.
 	Wait() time.Duration
 	Spend()
+	Refund()
 	// Allowance is how many calls are allowed now. It is called from any goroutine.
 	Allowance() int
 }
@@ -249,10 +250,7 @@ func (s *Scheduler) throttle(l *Lane) bool {
 	case d <= 0:
 		return false
 	case l.due.Len() == 0 && !l.source.Ready():
-		if timer := s.throttled[l]; timer != nil {
-			timer.Stop()
-			delete(s.throttled, l)
-		}
+		s.unthrottle(l)
 	case s.throttled[l] == nil:
 		s.throttled[l] = time.AfterFunc(d, func() {
 			s.mu.Lock()
@@ -264,6 +262,13 @@ func (s *Scheduler) throttle(l *Lane) bool {
 		})
 	}
 	return true
+}
+
+func (s *Scheduler) unthrottle(l *Lane) {
+	if timer := s.throttled[l]; timer != nil {
+		timer.Stop()
+		delete(s.throttled, l)
+	}
 }
 
 func (s *Scheduler) serve(w *worker) {
@@ -344,6 +349,10 @@ func (s *Scheduler) retire(w *worker) {
 
 // vacate gives back both the scheduler's slot and the lane's.
 func (s *Scheduler) vacate(seat *Seat) {
+	if l := seat.lane; l.limiter != nil && seat.Skipped {
+		l.limiter.Refund()
+		s.unthrottle(l)
+	}
 	s.freeSlot(seat)
 	seat.lane.running.Add(-1)
 	s.enqueue(seat.lane)
@@ -380,6 +389,8 @@ type Seat struct {
 	// Calling is set by the task while its call runs code that may never return. The
 	// scheduler clears it when it abandons the call.
 	Calling atomic.Bool
+	// Skipped is set by the task if its call did no work, and so does not count for a [Limiter].
+	Skipped bool
 
 	lane          *Lane
 	lenders       int32
