@@ -40,15 +40,15 @@ func (c *client) context() (context.Context, context.CancelFunc) {
 	return context.WithTimeout(context.Background(), pick(c.dice, 10*time.Millisecond, time.Second, patience, patience))
 }
 
-func (c *client) shutDown() { c.askToStop(c.node(), patience) }
+func (c *client) shutDown() { c.node().askToStop(patience) }
 
 func (c *client) shutDownInHaste() {
 	n := c.node()
 	c.world.injected("%s must stop in haste", n.name)
-	c.askToStop(n, c.dice.upTo(200*time.Millisecond))
+	n.askToStop(c.dice.upTo(200 * time.Millisecond))
 }
 
-func (c *client) askToStop(n *node, limit time.Duration) {
+func (n *node) askToStop(limit time.Duration) {
 	select {
 	case n.stop <- limit:
 	default:

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/msgflux-go/msgflux"
+	"github.com/msgflux-go/msgflux/internal/codec"
 	"github.com/msgflux-go/msgflux/internal/ledger"
 	"github.com/msgflux-go/msgflux/store"
 )
@@ -18,6 +19,7 @@ type body struct {
 	Key    string    `json:",omitzero"`
 	Tenant string    `json:",omitzero"`
 	Due    time.Time `json:",omitzero"`
+	Bad    bool      `json:",omitzero"` // every batch that has it fails
 }
 
 type (
@@ -27,18 +29,26 @@ type (
 	receipt  body // published by handlers
 	tick     body
 	hook     body // sent on to a partner
+	row      body // handled in batches
+	edit     body // debounced
+	news     body // broadcast
+	task     body // acted on by an operator
+	fact     body // given out again by a backfill
 )
 
 func (m placed) MessageKey() string  { return m.Key }
 func (m changed) MessageKey() string { return m.Key }
+func (m row) MessageKey() string     { return m.Key }
+func (m edit) MessageKey() string    { return m.Key }
 
 func (m placed) MessageTenant() string   { return m.Tenant }
 func (m changed) MessageTenant() string  { return m.Tenant }
 func (m reminder) MessageTenant() string { return m.Tenant }
 func (m hook) MessageTenant() string     { return m.Tenant }
+func (m row) MessageTenant() string      { return m.Tenant }
 
 type message interface {
-	placed | changed | reminder | receipt | tick | hook
+	placed | changed | reminder | receipt | tick | hook | row | edit | news | task | fact
 }
 
 func typeOf[T message]() string { return fmt.Sprintf("%T", T{}) }
@@ -49,7 +59,11 @@ func entry[T message](msg T) ledger.Message {
 
 func idOf(msg store.Message) string {
 	var b body
-	check(json.Unmarshal(msg.Payload, &b))
+	if data := must(codec.Unpack(msg.Payload, msg.Encoding)); json.Valid(data) {
+		check(json.Unmarshal(data, &b))
+	} else {
+		check(salted{}.Unmarshal(context.Background(), data, &b))
+	}
 	return b.ID
 }
 
@@ -186,7 +200,7 @@ func (n *node) handleDurably(ctx context.Context, consumer string, msg body) err
 func (n *node) work(ctx context.Context, consumer string, msg body, takes time.Duration) error {
 	w := n.world
 	alone := consumer + "/" + msg.ID
-	if msg.Key != "" && (consumer == ordered || consumer == latest) {
+	if msg.Key != "" && (consumer == ordered || consumer == latest || consumer == settled) {
 		alone = consumer + "/" + msg.Key
 	}
 	if d, _ := msgflux.DeliveryFromContext(ctx); d.Tenant != msg.Tenant {

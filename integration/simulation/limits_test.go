@@ -2,6 +2,7 @@ package simulation
 
 import (
 	"cmp"
+	"maps"
 	"math"
 	"slices"
 	"time"
@@ -40,7 +41,11 @@ func (w *world) runsIn(scope store.Scope) (in []run) {
 }
 
 func (w *world) checkLimits() {
-	for consumer, t := range w.terms {
+	all := map[string]terms{}
+	if maps.Copy(all, w.terms); w.features != nil {
+		maps.Copy(all, w.features.terms)
+	}
+	for consumer, t := range all {
 		limits := map[store.Scope]msgflux.Limit{{Consumer: consumer}: t.shared}
 		for _, tenant := range tenants {
 			limits[store.Scope{Consumer: consumer, OfTenant: true, Tenant: tenant}] = t.perTenant

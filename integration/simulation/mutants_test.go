@@ -3,6 +3,7 @@ package simulation
 import (
 	"context"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -163,3 +164,112 @@ func chargeAttempt(o *store.Outcome) {
 		o.Counts.Attempts++
 	}
 }
+
+// misfeatured breaks a rule of batches, expiry, debounce, broadcasts or operators' actions.
+type misfeatured struct {
+	mutant
+	caps     store.Capabilities
+	delivery func(*store.Delivery)
+	outcome  func(*store.Outcome)
+	read     func(*store.ReadResult)
+	// swallows names a consumer whose deliveries are completed in place of being handed out.
+	swallows string
+	// idle names the method of the Operator that reports success and does nothing.
+	idle string
+	// impatient makes SetDebounces store nothing.
+	impatient bool
+}
+
+func (s misfeatured) wrap(inner store.Store) store.Store {
+	s.mutant, s.caps = mutant{inner}, inner.Capabilities()
+	return s
+}
+
+func (s misfeatured) Capabilities() store.Capabilities {
+	caps := s.mutant.Capabilities()
+	caps.Broadcasts, caps.Debouncer, caps.Operator = s, s, s
+	return caps
+}
+
+func (s misfeatured) Claim(ctx context.Context, req store.ClaimRequest) (store.ClaimResult, error) {
+	res, err := s.Store.Claim(ctx, req)
+	res.Deliveries = slices.DeleteFunc(alter(res.Deliveries, s.delivery), func(d store.Delivery) bool {
+		if d.Lease.Consumer == s.swallows {
+			must(s.Store.Settle(context.Background(), store.SettleRequest{Outcomes: []store.Outcome{{Lease: d.Lease, Action: store.Complete}}}))
+		}
+		return d.Lease.Consumer == s.swallows
+	})
+	return res, err
+}
+
+func (s misfeatured) Settle(ctx context.Context, req store.SettleRequest) (store.FencedResult, error) {
+	req.Outcomes = alter(req.Outcomes, s.outcome)
+	return s.Store.Settle(ctx, req)
+}
+
+func (s misfeatured) SetDebounces(ctx context.Context, debounces map[string]store.Debounce) error {
+	if s.impatient {
+		return nil
+	}
+	return s.caps.Debouncer.SetDebounces(ctx, debounces)
+}
+
+func (s misfeatured) Read(ctx context.Context, req store.ReadRequest) (store.ReadResult, error) {
+	res, err := s.caps.Broadcasts.Read(ctx, req)
+	if s.read != nil && len(res.Broadcasts) > 0 {
+		s.read(&res)
+	}
+	return res, err
+}
+
+func (s misfeatured) Cancel(ctx context.Context, req store.ActRequest) (store.ActResult, error) {
+	if s.idle == "Cancel" {
+		return store.ActResult{Marked: []string{tasks}}, nil
+	}
+	return s.caps.Operator.Cancel(ctx, req)
+}
+
+func (s misfeatured) RunNow(ctx context.Context, req store.ActRequest) (store.ActResult, error) {
+	if s.idle == "RunNow" {
+		return store.ActResult{Changed: []string{tasks}}, nil
+	}
+	return s.caps.Operator.RunNow(ctx, req)
+}
+
+func (s misfeatured) Erase(ctx context.Context, req store.EraseRequest) (store.EraseResult, error) {
+	if s.idle == "Erase" {
+		return store.EraseResult{Erased: 1}, nil
+	}
+	return s.caps.Operator.Erase(ctx, req)
+}
+
+func (s misfeatured) Backfill(ctx context.Context, req store.BackfillRequest) (store.BackfillResult, error) {
+	if s.idle == "Backfill" {
+		return store.BackfillResult{}, nil
+	}
+	return s.caps.Operator.Backfill(ctx, req)
+}
+
+func buryRow(o *store.Outcome) {
+	if o.Lease.Consumer == rows && o.Action == store.Complete {
+		o.Action, o.Error = store.Bury, errBadRow.Error()
+	}
+}
+
+func chargeRow(d *store.Delivery) {
+	if d.Lease.Consumer == rows {
+		d.Counts.Attempts++
+	}
+}
+
+func chargeUnreadable(o *store.Outcome) {
+	if strings.Contains(o.Error, "WithCodec") {
+		o.Counts.Failures += redeliveries + 1
+	}
+}
+
+func neverExpire(d *store.Delivery) { d.ExpiresIn = 0 }
+
+func skipBroadcast(r *store.ReadResult)   { r.Broadcasts = r.Broadcasts[1:] }
+func repeatBroadcast(r *store.ReadResult) { r.Broadcasts = append(r.Broadcasts, r.Broadcasts[0]) }
+func claimGap(r *store.ReadResult)        { r.Gap = true }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -19,12 +20,15 @@ type node struct {
 	slot  int
 	name  string
 	bus   *msgflux.Bus
+	link  *link
 	// local checks the at-most-once consumers, whose promises end with the process.
 	local *ledger.Ledger
 
 	// informed is set once the bus has read that its types have durable consumers.
 	informed atomic.Bool
 	harmed   atomic.Bool // a fault has struck its link
+	// serving is the time at which Start returned. It is nil before that, and once Shutdown begins.
+	serving atomic.Pointer[time.Duration]
 
 	alive context.Context
 	crash context.CancelFunc
@@ -35,7 +39,7 @@ type node struct {
 const patience = 10 * time.Minute
 
 func newNode(w *world, slot int, periodic bool) *node {
-	n := &node{world: w, slot: slot, local: ledger.New(memoryConsumers...), stop: make(chan time.Duration, 1)}
+	n := &node{world: w, slot: slot, local: ledger.New(append(slices.Clip(memoryConsumers), talliedRows)...), stop: make(chan time.Duration, 1)}
 	n.alive, n.crash = context.WithCancel(context.Background())
 	w.mu.Lock()
 	w.nodes = append(w.nodes, n)
@@ -43,12 +47,16 @@ func newNode(w *world, slot int, periodic bool) *node {
 	w.mu.Unlock()
 
 	plan := w.slots[slot]
+	n.link = &link{node: n}
 	n.bus = must(msgflux.New(append([]msgflux.Option{
-		msgflux.WithStore(newLinkedStore(w.store, &link{node: n}, plan)), msgflux.WithLogger(slog.New(slog.DiscardHandler)),
+		msgflux.WithStore(newLinkedStore(w.store, n.link, plan)), msgflux.WithLogger(slog.New(slog.DiscardHandler)), n.codecs(),
 	}, plan.options...)...))
 	n.registerMemory()
 	if !plan.publishOnly {
 		n.registerDurable()
+	}
+	if w.features != nil {
+		n.registerFeatures(plan)
 	}
 	if periodic {
 		check(msgflux.Every(n.bus, "clock", "@every 4s", func(due time.Time) tick {
@@ -83,6 +91,7 @@ func (n *node) live(ctx context.Context) {
 	for !n.crashed() && ctx.Err() == nil {
 		if n.bus.Start(ctx) == nil {
 			w.logf("%s started in slot %d", n.name, n.slot)
+			n.serving.Store(new(w.now()))
 			w.current[n.slot].Store(n)
 			break
 		}
@@ -96,6 +105,7 @@ func (n *node) live(ctx context.Context) {
 		limit = 0
 	case <-ctx.Done():
 	}
+	n.serving.Store(nil)
 	w.logf("%s shuts down within %v; crashed: %v", n.name, limit, n.crashed())
 	stopping, cancel := context.WithTimeout(context.Background(), limit)
 	defer cancel()

@@ -32,6 +32,7 @@ type scenario struct {
 	// eagerPurge keeps no finished message, so ids cannot be repeated.
 	eagerPurge bool
 	partnerPlan
+	features *featurePlan // nil in a scenario whose store lacks them
 }
 
 // slotPlan configures the buses that follow one another in one place, like the
@@ -113,6 +114,9 @@ func newScenario(seed uint64) *scenario {
 	}
 	if d.oneIn(2) {
 		s.addPartner(span)
+	}
+	if hasFeatures(seed) {
+		s.addFeatures(span)
 	}
 	return s
 }

@@ -84,17 +84,46 @@ func TestMutantsOfLimitsAndHoldsAreCaught(t *testing.T) {
 	})
 }
 
+func TestMutantsOfFeaturesAreCaught(t *testing.T) {
+	if testing.Short() {
+		t.Skip("-short leaves out these mutants, some of which take dozens of seeds")
+	}
+	catchAmong(t, hasFeatures, []mutantCase{
+		{"a batch that is acked unseen", misfeatured{swallows: booked}.wrap, "lost [" + booked},
+		{"a neighbour that is buried", misfeatured{outcome: buryRow}.wrap, "is a dead letter: " + errBadRow.Error()},
+		{"a neighbour that is charged", misfeatured{delivery: chargeRow}.wrap, "was charged for a neighbour"},
+		{"one batch too many", misshared{limit: onePlaceMore}.wrap, " with [" + booked + "/"},
+		{"an unreadable message that is charged", misfeatured{outcome: chargeUnreadable}.wrap, "is a dead letter: msgflux: it has failed more often"},
+		{"a TTL that is forgotten once leased", misfeatured{delivery: neverExpire}.wrap, "after it had expired"},
+		{"a debounce that is not stored", misfeatured{impatient: true}.wrap, "before its key was quiet"},
+		{"a last value that never runs", misfeatured{swallows: settled}.wrap, "lost [" + settled},
+		{"a broadcast that is skipped", misfeatured{read: skipBroadcast}.wrap, "has neither got"},
+		{"a broadcast that is repeated", misfeatured{read: repeatBroadcast}.wrap, "got the broadcast"},
+		{"a gap that is none", misfeatured{read: claimGap}.wrap, "heard of a gap with no fault"},
+		{"a cancel that nobody hears of", misshared{blind: true}.wrap, "after it was cancelled"},
+		{"a cancel that does nothing", misfeatured{idle: "Cancel"}.wrap, "after it was cancelled"},
+		{"an erase that does nothing", misfeatured{idle: "Erase"}.wrap, "after it was erased"},
+		{"a RunNow that does nothing", misfeatured{idle: "RunNow"}.wrap, "Name:" + tasks},
+		{"a backfill that does nothing", misfeatured{idle: "Backfill"}.wrap, "after its backfill"},
+	})
+}
+
 type mutantCase struct {
 	name    string
 	mutate  mutation
 	symptom string
 }
 
-func catch(t *testing.T, cases []mutantCase) {
+func catch(t *testing.T, cases []mutantCase) { catchAmong(t, func(uint64) bool { return true }, cases) }
+
+func catchAmong(t *testing.T, chosen func(seed uint64) bool, cases []mutantCase) {
 	for _, tc := range cases {
 		t.Run(tc.name, func(t *testing.T) {
 			t.Parallel()
 			for seed := uint64(1); seed <= 300; seed++ {
+				if !chosen(seed) {
+					continue
+				}
 				if _, err := simulate(t, seed, tc.mutate); err != nil && strings.Contains(err.Error(), tc.symptom) {
 					t.Logf("caught by seed %d: %v", seed, err)
 					return

@@ -24,6 +24,12 @@ func newLinkedStore(inner store.Store, l *link, plan slotPlan) *linkedStore {
 
 func (s *linkedStore) Capabilities() store.Capabilities {
 	caps := store.Capabilities{Scheduler: s, Leaser: s, Wakeups: s, Transactions: s, Keys: s, Periodic: s, Admin: s, Fleet: s, Sharing: s, Holds: s}
+	if s.link.node.world.features != nil {
+		caps.Expiry, caps.Debouncer, caps.Broadcasts, caps.History = s.caps.Expiry, s, s, linkedHistory{s.caps.History, s.link}
+		if !s.plan.noLeaser { // such a slot has no fast path at all
+			caps.BatchCompleter = s
+		}
+	}
 	if s.plan.noLeaser || s.caps.Leaser == nil {
 		caps.Leaser = nil
 	}
@@ -146,6 +152,33 @@ func (s *linkedStore) Check(ctx context.Context, req store.CheckRequest) (store.
 
 func (s *linkedStore) Tenants(ctx context.Context, req store.HeldTenantsRequest) ([]store.Hold, error) {
 	return send(ctx, s.link, "Tenants", s.caps.Holds.Tenants, req)
+}
+
+func (s *linkedStore) SetDebounces(ctx context.Context, debounces map[string]store.Debounce) error {
+	return tell(ctx, s.link, "SetDebounces", s.caps.Debouncer.SetDebounces, debounces)
+}
+
+// Read sometimes finds that the log has lost what it had, as after a restore.
+func (s *linkedStore) Read(ctx context.Context, req store.ReadRequest) (store.ReadResult, error) {
+	res, err := send(ctx, s.link, "Read", s.caps.Broadcasts.Read, req)
+	if w := s.link.node.world; len(res.Broadcasts) > 0 && w.journal.reads.Add(1) == w.features.lostRead {
+		w.injected("%s finds a gap in the log", s.link.node.name)
+		res.Broadcasts, res.Gap = nil, true
+	}
+	return res, err
+}
+
+func (s *linkedStore) CompleteAll(ctx context.Context, tx store.Tx, reqs []store.CompleteRequest) (bool, error) {
+	return call(ctx, s.link, "CompleteAll", func(ctx context.Context) (bool, error) { return s.caps.BatchCompleter.CompleteAll(ctx, tx, reqs) })
+}
+
+type linkedHistory struct {
+	store.History
+	link *link
+}
+
+func (h linkedHistory) Record(ctx context.Context, req store.RecordRequest) error {
+	return tell(ctx, h.link, "Record", h.History.Record, req)
 }
 
 func (s *linkedStore) Fates(ctx context.Context, receipts []store.Receipt) ([]store.Fate, error) {

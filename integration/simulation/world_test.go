@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing/synctest"
@@ -24,6 +25,7 @@ type world struct {
 	store    store.Store // memory, or a mutant of it
 	ledger   *ledger.Ledger
 	injector injector
+	journal  *journal
 	began    time.Time
 
 	current []atomic.Pointer[node] // by slot
@@ -56,7 +58,8 @@ func (r run) String() string {
 
 func newWorld(s *scenario, mutate mutation) *world {
 	w := &world{
-		scenario: s, memory: memstore.New(), ledger: ledger.New(durableConsumers...), began: time.Now(),
+		scenario: s, memory: memstore.New(), ledger: ledger.New(slices.Concat(durableConsumers, featureConsumers)...),
+		began: time.Now(), journal: newJournal(),
 		injector: injector{faults: s.faults, calls: map[string]int{}},
 		current:  make([]atomic.Pointer[node], len(s.slots)),
 		calls:    map[ledger.Delivery]int{}, spared: map[ledger.Delivery]int{},
@@ -114,6 +117,7 @@ func (w *world) run() error {
 	w.checkRuns()
 	w.checkLimits()
 	w.checkStops()
+	w.checkJournal()
 	problems := append(w.problems, w.ledger.Check().Err(ledger.Faults(w.faulted.Load())))
 	for _, n := range w.nodes {
 		problems = append(problems, n.check())
@@ -167,7 +171,7 @@ func (w *world) backlog() string {
 			w.logf("replay %v", d)
 			must(caps.Admin.Replay(ctx, refs))
 		} else {
-			if d != (ledger.Delivery{Consumer: plain, ID: w.poison}) {
+			if d != (ledger.Delivery{Consumer: plain, ID: w.poison}) && !w.journal.isBad(d.ID) {
 				w.complain("%v is a dead letter: %s", d, dead.Failure.Error)
 			}
 			w.ledger.Excuse(d.Consumer, d.ID)
@@ -175,6 +179,8 @@ func (w *world) backlog() string {
 		}
 		check(caps.Wakeups.Notify(ctx, nil))
 	}
+
+	w.runParkedTasks()
 
 	// Schedules come first, since they turn into deliveries.
 	if waiting := must(caps.Admin.Schedules(ctx, store.SchedulesRequest{Limit: 1})); len(waiting) > 0 {
@@ -185,7 +191,7 @@ func (w *world) backlog() string {
 			return fmt.Sprintf("the consumer %+v", c)
 		}
 	}
-	return ""
+	return w.missingBroadcast()
 }
 
 // checkRuns needs no allowance for faults: in simulated time, a handler's context
