@@ -162,7 +162,7 @@ func TestExpiryInABatch(t *testing.T) {
 		b := r.batches(s, failOnce(), msgflux.WithBatch(2, time.Second))
 		publish(r.start(), 5*time.Second)
 		pass(6 * time.Second)
-		r.wantExpired(s, "a")
+		r.wantExpired(s)
 		b.calls.want(t, "[{0} {1}]")
 		pass(2 * time.Minute)
 		b.calls.want(t, "[{0} {1}]", "[{0}]")
@@ -175,7 +175,7 @@ func TestExpiryInABatch(t *testing.T) {
 		publish(r, 700*time.Millisecond)
 		pass(time.Minute)
 		b.calls.want(t, "[{0} {1}]", "[{0}]")
-		r.wantExpired(durably, "a")
+		r.wantExpired(durably)
 	})
 }
 

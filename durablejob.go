@@ -121,7 +121,7 @@ func (j *durableJob) handleUnqueued() {
 		}
 		j.result = new(dispatch.Failure(cause))
 		j.settle(store.Outcome{Action: store.Bury, Counts: j.lease.Counts, Error: j.result.Text}, lease.Lazy)
-	case j.suspect() && !(j.joins && j.consumer.gate.Share().Limited()): // it needs a place of its own
+	case j.suspect() && (!j.joins || !j.consumer.gate.Share().Limited()): // it needs a place of its own
 		s.leases.QueueSuspect(&j.lease)
 	default:
 		j.Release()

@@ -20,14 +20,15 @@ func (r *rig) stateOf(id string) store.State {
 	return found[0].Deliveries[0].State
 }
 
-func (r *rig) wantExpired(s msgflux.Semantics, id string) {
+// wantExpired requires that the message with the id "a" has expired.
+func (r *rig) wantExpired(s msgflux.Semantics) {
 	r.t.Helper()
 	if s == msgflux.AtLeastOnce {
-		equal(r.t, "the state", r.stateOf(id), store.Expired)
+		equal(r.t, "the state", r.stateOf("a"), store.Expired)
 		return
 	}
 	equal(r.t, "drops", r.drops.count(), 1)
-	equal(r.t, "the drop", fmt.Sprint(r.drops.all()[0].ID, r.drops.all()[0].Reason), id+"expired")
+	equal(r.t, "the drop", fmt.Sprint(r.drops.all()[0].ID, r.drops.all()[0].Reason), "aexpired")
 }
 
 func TestExpiry(t *testing.T) {
@@ -41,7 +42,7 @@ func TestExpiry(t *testing.T) {
 		release()
 		r.send(ping{3}, key, ttl)
 		got.want(t, 1, 3)
-		r.wantExpired(s, "a")
+		r.wantExpired(s)
 	})
 	for name, err := range map[string]error{"retries": errBoom, "RetryAfter": msgflux.RetryAfter(4*time.Minute, errBoom)} {
 		t.Run(name+" neither restart it nor keep the key", func(t *testing.T) {
@@ -57,7 +58,7 @@ func TestExpiry(t *testing.T) {
 				calls := got.count()
 				pass(50 * time.Millisecond)
 				equal(t, "later calls", fmt.Sprint(got.all()[calls:]), "[1]")
-				r.wantExpired(s, "a")
+				r.wantExpired(s)
 			})
 		})
 	}

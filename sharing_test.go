@@ -133,13 +133,12 @@ func keptTo(t *testing.T, calls []partnerCall, l msgflux.Limit) {
 func TestTenantReachesTheHandler(t *testing.T) {
 	both(t, func(t *testing.T, s msgflux.Semantics) {
 		r, got := newRig(t), new(record[string])
-		note := func(ctx context.Context) error {
+		note := func(ctx context.Context) {
 			d, _ := msgflux.DeliveryFromContext(ctx)
 			got.add(d.Tenant)
-			return nil
 		}
-		on(r, "c", s, func(ctx context.Context, _ hook) error { return note(ctx) })
-		on(r, "c", s, func(ctx context.Context, _ pointerHook) error { return note(ctx) })
+		on(r, "c", s, func(ctx context.Context, _ hook) error { note(ctx); return nil })
+		on(r, "c", s, func(ctx context.Context, _ pointerHook) error { note(ctx); return nil })
 		r.start()
 		r.send(hook{Customer: "own"})
 		r.send(hook{Customer: "own"}, msgflux.WithTenant("given"))
