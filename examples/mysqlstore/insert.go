@@ -1,6 +1,7 @@
 package mysqlstore
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"fmt"
@@ -44,37 +45,56 @@ func (s *Store) routes(ctx context.Context) (routes, error) {
 }
 
 // Insert implements [store.Store].
-func (s *Store) Insert(ctx context.Context, req store.InsertRequest) (res store.InsertResult, err error) {
+func (s *Store) Insert(ctx context.Context, req store.InsertRequest) (store.InsertResult, error) {
+	res, err := s.InsertLeased(ctx, store.LeasedInsertRequest{InsertRequest: req})
+	return res.InsertResult, err
+}
+
+// InsertLeased implements [store.Leaser].
+func (s *Store) InsertLeased(ctx context.Context, req store.LeasedInsertRequest) (res store.LeasedInsertResult, err error) {
 	r, err := s.routes(ctx)
 	if err != nil {
 		return res, err
 	}
-	err = transact(ctx, s.writes, func(q *session) { res = insert(q, r, req.Messages) })
+	err = transact(ctx, s.writes, func(q *session) { res = insertLeased(q, r, req) })
 	return res, err
 }
 
-const addDeliveries = `INSERT INTO msgflux_deliveries (seq, consumer, type, size, made_at, due_at) VALUES %s`
+func insert(q *session, r routes, msgs []store.Message) store.InsertResult {
+	return insertLeased(q, r, store.LeasedInsertRequest{InsertRequest: store.InsertRequest{Messages: msgs}}).InsertResult
+}
 
-func insert(q *session, r routes, msgs []store.Message) (res store.InsertResult) {
-	routed := slices.DeleteFunc(slices.Clone(msgs), func(m store.Message) bool { return r[m.Type] == nil })
+const addDeliveries = `INSERT INTO msgflux_deliveries (seq, consumer, type, size, token, made_at, due_at) VALUES %s`
+
+func insertLeased(q *session, r routes, req store.LeasedInsertRequest) (res store.LeasedInsertResult) {
+	routed := slices.DeleteFunc(slices.Clone(req.Messages), func(m store.Message) bool { return r[m.Type] == nil })
 	placed := place(q, routed, sql.NullInt64{})
+	offered, leased := map[string][]int{}, map[string][]int{}
+	for _, offer := range req.Offers {
+		offered[offer.Consumer] = offer.Messages
+	}
 	var deliveries [][]any
-	for _, m := range msgs {
-		p, ok := placed[m.ID]
-		if !ok {
-			p.Status = store.Unrouted
+	for i, m := range req.Messages {
+		p := cmp.Or(placed[m.ID], store.Placement{Status: store.Unrouted})
+		if res.Placements = append(res.Placements, p); p.Status != store.Stored {
+			continue
 		}
-		res.Placements = append(res.Placements, p)
-		if p.Status == store.Stored {
-			for _, consumer := range r[m.Type] {
-				deliveries = append(deliveries, []any{p.Seq, consumer, m.Type, len(m.Payload)})
+		for _, consumer := range r[m.Type] {
+			if _, ok := slices.BinarySearch(offered[consumer], i); ok {
+				deliveries = append(deliveries, []any{p.Seq, consumer, m.Type, len(m.Payload), req.Token, req.Duration.Microseconds()})
+				leased[consumer] = append(leased[consumer], i)
+			} else {
+				deliveries = append(deliveries, []any{p.Seq, consumer, m.Type, len(m.Payload), nil, 0})
 				res.Waiting = append(res.Waiting, consumer)
 			}
 		}
 	}
-	lists(deliveries, "(?, ?, ?, ?, "+now+", made_at)", slices.Clone, func(list string, args []any) {
+	lists(deliveries, "(?, ?, ?, ?, ?, "+now+", made_at + ?)", slices.Clone, func(list string, args []any) {
 		q.exec(fmt.Sprintf(addDeliveries, list), args...)
 	})
+	for consumer, messages := range leased {
+		res.Leased = append(res.Leased, store.Offer{Consumer: consumer, Messages: messages})
+	}
 	slices.Sort(res.Waiting)
 	res.Waiting = slices.Compact(res.Waiting)
 	return res
@@ -91,7 +111,7 @@ const (
 		ON DUPLICATE KEY UPDATE touched = NOT touched`
 	readHolders = `
 		SELECT id, type, msg_key, IF(writer = ?, NULL, payload), encoding, nonce, seq, writer, scheduled, cancelled
-		FROM msgflux_messages WHERE id IN (%s)`
+		FROM msgflux_messages FORCE INDEX (PRIMARY) WHERE id IN (%s)`
 )
 
 // maxBytes bounds the messages in one statement, unless it has only one.

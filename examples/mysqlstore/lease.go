@@ -28,7 +28,7 @@ const (
 		UPDATE msgflux_deliveries FORCE INDEX (PRIMARY)
 		SET lapses = lapses + (token IS NOT NULL), token = ?, due_at = ` + now + ` + ?
 		WHERE consumer = ? AND seq IN (%s)`
-	readMessages = `SELECT ` + messageColumns + `, seq FROM msgflux_messages WHERE seq IN (%s)`
+	readMessages = `SELECT ` + messageColumns + `, seq FROM msgflux_messages FORCE INDEX (by_seq) WHERE seq IN (%s)`
 )
 
 // Claim implements [store.Store].
@@ -116,35 +116,40 @@ func (s *Store) Renew(ctx context.Context, req store.RenewRequest) (res store.Fe
 }
 
 const recordOutcome = `
-	UPDATE msgflux_deliveries
+	UPDATE msgflux_deliveries FORCE INDEX (PRIMARY)
 	SET %s attempts = ?, failures = ?, lapses = ?, last_error = COALESCE(NULLIF(?, ''), last_error)
-	WHERE seq = ? AND consumer = ?`
+	WHERE (seq, consumer, token) IN (%s)`
 
-// Settle implements [store.Store].
+// Settle implements [store.Store]. Outcomes that differ only in their leases share a statement.
 func (s *Store) Settle(ctx context.Context, req store.SettleRequest) (res store.FencedResult, err error) {
-	var leases, completed []store.Lease
-	outcomes := map[store.Lease]store.Outcome{}
+	var leases []store.Lease
+	alike := map[store.Outcome][]store.Lease{}
 	for _, o := range req.Outcomes {
-		leases, outcomes[o.Lease] = append(leases, o.Lease), o
+		l := o.Lease
+		o.Lease = store.Lease{}
+		leases, alike[o] = append(leases, l), append(alike[o], l)
 	}
 	err = transact(ctx, s.writes, func(q *session) {
-		leases, res.Stale = fence(q, leases, "FOR UPDATE")
-		for _, l := range leases {
-			o, set := outcomes[l], "" // Keep sets only the counts
-			switch o.Action {
-			case store.Complete:
-				completed = append(completed, l)
-				continue
-			case store.Fail:
-				set = fmt.Sprintf("token = NULL, due_at = %s + %d,", now, o.Delay.Microseconds())
-			case store.Release:
-				set = "token = NULL, due_at = made_at,"
-			case store.Bury:
-				set = "token = NULL, due_at = NULL,"
-			}
-			q.exec(fmt.Sprintf(recordOutcome, set), o.Counts.Attempts, o.Counts.Failures, o.Counts.Lapses, o.Error, l.Seq, l.Consumer)
+		_, res.Stale = fence(q, leases, "FOR UPDATE")
+		for o, leases := range alike {
+			lists(leases, "(?, ?, ?)", leaseValues, func(list string, args []any) { settle(q, o, list, args) })
 		}
-		lists(completed, "(?, ?, ?)", leaseValues, func(list string, args []any) { q.exec(fmt.Sprintf(removeDeliveries, list), args...) })
 	})
 	return res, err
+}
+
+func settle(q *session, o store.Outcome, list string, leases []any) {
+	set := "" // Keep sets only the counts
+	switch o.Action {
+	case store.Complete:
+		q.exec(fmt.Sprintf(removeDeliveries, list), leases...)
+		return
+	case store.Fail:
+		set = fmt.Sprintf("token = NULL, due_at = %s + %d,", now, o.Delay.Microseconds())
+	case store.Release:
+		set = "token = NULL, due_at = made_at,"
+	case store.Bury:
+		set = "token = NULL, due_at = NULL,"
+	}
+	q.exec(fmt.Sprintf(recordOutcome, set, list), append([]any{o.Counts.Attempts, o.Counts.Failures, o.Counts.Lapses, o.Error}, leases...)...)
 }

@@ -1,6 +1,6 @@
 // Package mysqlstore is a msgflux store for MySQL 8.4 and MariaDB 10.11. It has the
-// required methods, a Scheduler and Transactions. It is written to be read and copied,
-// and docs/writing-a-store.md explains it.
+// required methods, a Scheduler, Transactions and a Leaser. It is written to be read and
+// copied, and docs/writing-a-store.md explains it.
 //
 // A message must fit in half of the server's max_allowed_packet.
 package mysqlstore
@@ -113,5 +113,5 @@ func (s *Store) Close() error {
 
 // Capabilities implements [store.Store].
 func (s *Store) Capabilities() store.Capabilities {
-	return store.Capabilities{Scheduler: s, Transactions: s}
+	return store.Capabilities{Scheduler: s, Transactions: s, Leaser: s}
 }

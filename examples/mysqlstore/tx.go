@@ -102,7 +102,7 @@ func fates[ID ~string](ctx context.Context, pool *sql.DB, table string, ids []ID
 		found := map[ID]bool{}
 		return found, transactAt(ctx, pool, level, func(q *session) {
 			lists(ids, "?", itself, func(list string, args []any) {
-				for _, id := range query(q, value[ID], `SELECT id FROM `+table+` WHERE id IN (`+list+`)`, args...) {
+				for _, id := range query(q, value[ID], `SELECT id FROM `+table+` FORCE INDEX (PRIMARY) WHERE id IN (`+list+`)`, args...) {
 					found[id] = true
 				}
 			})
