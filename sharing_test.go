@@ -316,6 +316,25 @@ func TestSharedLimits(t *testing.T) {
 		keptTo(t, p.callsOf("*"), l)
 		between(t, "delivered", p.done(), 6, 30)
 	})
+	bubble(t, "both rates hold when retries wait for their tenants' tokens", func(t *testing.T) {
+		p := &partner{answer: func(ctx context.Context, h hook) error {
+			if d, _ := msgflux.DeliveryFromContext(ctx); d.Attempt == 1 && h.Customer[0] == 'a' {
+				return errBoom
+			}
+			return nil
+		}}
+		all, each := msgflux.Limit{PerSecond: 10}, msgflux.Limit{PerSecond: 0.2}
+		r := replicas(t, 2, p, msgflux.WithSharedLimit(all), msgflux.WithTenantLimit(each))[0]
+		for i := range 100 {
+			r.sendHooks(fmt.Sprint([]string{"a", "b", "b", "b"}[i/25], i), 2)
+		}
+		pass(time.Minute)
+		keptTo(t, p.callsOf("*"), all)
+		for i := range 25 {
+			keptTo(t, p.callsOf(fmt.Sprint("a", i)), each)
+		}
+		equal(t, "delivered", p.done(), 200)
+	})
 	bubble(t, "a rate holds although the store's replies come late", func(t *testing.T) {
 		p, l := new(partner), msgflux.Limit{PerSecond: 10, Burst: 10}
 		late, f := faultyRig(t)

@@ -105,26 +105,21 @@ func (sh *share) inherit(old *share) {
 	}
 }
 
-func (s sharing) Spend(ctx context.Context, req store.SpendRequest) (time.Duration, error) {
+func (s sharing) Spend(ctx context.Context, req store.SpendRequest) (store.SpendResult, error) {
 	if err := s.lock(ctx); err != nil {
-		return 0, err
+		return store.SpendResult{}, err
 	}
 	defer s.mu.Unlock()
-	now := time.Now()
 
 	c := s.consumers[req.Consumer]
 	if c == nil || c.share == nil {
-		return 0, nil
+		return store.SpendResult{}, nil
 	}
-	sh := c.share
-	sh.bucket.Take(sh.Consumer, now, 1)
-	wait := sh.bucket.UntilPaid(sh.Consumer, now)
+	sh, tenant := c.share, new(turns.Bucket)
 	if sh.Tenant.PerSecond > 0 {
-		t := sh.touch(req.Tenant)
-		t.bucket.Take(sh.Tenant, now, 1)
-		wait = max(wait, t.bucket.UntilPaid(sh.Tenant, now))
+		tenant = &sh.touch(req.Tenant).bucket
 	}
-	return wait, nil
+	return turns.Spend(sh.Share, &sh.bucket, tenant, time.Now()), nil
 }
 
 // takeTurn charges a claimed delivery to the buckets, and records its tenant's turn.

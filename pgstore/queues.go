@@ -103,8 +103,7 @@ const sortSQL = `
 
 // placeSQL brings up to date the rows of the tenants in msgflux.tenants, and is the only
 // statement that decides a tenant's place. An entry there may name types and a head that
-// the queue has gained, tokens that were spent, a turn that was taken, and an earliest
-// place. The statement returns the largest debt among their buckets, in microseconds.
+// the queue has gained, tokens that were spent, a turn that was taken, and an earliest place.
 const placeSQL = `
 	WITH rules AS MATERIALIZED (
 		SELECT (share -> 'tenant_rate')::float8 / 1e6 AS rate, (share -> 'tenant_capacity')::float8 AS capacity,
@@ -116,7 +115,7 @@ const placeSQL = `
 			coalesce(news.turn, CASE WHEN old.turn > 0 THEN old.turn END, coalesce(queue.seq, 0) - (1::bigint << 62)) AS turn,
 			least(capacity, old.tokens + greatest({clock} - old.filled, 0) * rate) - coalesce(news.spent, 0) AS tokens
 		FROM json_to_recordset(current_setting('msgflux.tenants')::json)
-			news(tenant text, types text[], head timestamptz, spent bigint, turn bigint, place bigint)
+			news(tenant text, types text[], head timestamptz, spent float8, turn bigint, place bigint)
 		CROSS JOIN rules
 		LEFT JOIN LATERAL (
 			SELECT ctid AS tid, * FROM {schema}.tenants t
@@ -134,16 +133,14 @@ const placeSQL = `
 		) queue
 	), replaced AS (
 		DELETE FROM {schema}.tenants WHERE ctid = ANY (ARRAY(SELECT tid FROM changed WHERE tid IS NOT NULL))
-	), written AS (
-		INSERT INTO {schema}.tenants (consumer, tenant, version, turn, tokens, filled, head, types, place)
-		SELECT @consumer::bigint, tenant, version, turn, tokens, {clock}, head, types, CASE
-			WHEN types = '{}' THEN {clock} + least(coalesce((capacity - tokens) / rate, 0), {longest_wait})::bigint
-			ELSE greatest(0, turn, front, place,
-				CASE WHEN tokens + 1e-9 < 1 THEN {clock} + ceil(least((1 - tokens) / rate, {longest_wait}))::bigint END,
-				(SELECT until FROM {schema}.holds h WHERE h.consumer = @consumer::bigint AND h.of_tenant AND h.tenant = c.tenant)) END
-		FROM changed c
 	)
-	SELECT ceil(least(greatest(max(-tokens / rate), 0), {longest_wait}))::bigint FROM changed`
+	INSERT INTO {schema}.tenants (consumer, tenant, version, turn, tokens, filled, head, types, place)
+	SELECT @consumer::bigint, tenant, version, turn, tokens, {clock}, head, types, CASE
+		WHEN types = '{}' THEN {clock} + least(coalesce((capacity - tokens) / rate, 0), {longest_wait})::bigint
+		ELSE greatest(0, turn, front, place,
+			CASE WHEN tokens + 1e-9 < 1 THEN {clock} + ceil(least((1 - tokens) / rate, {longest_wait}))::bigint END,
+			(SELECT until FROM {schema}.holds h WHERE h.consumer = @consumer::bigint AND h.of_tenant AND h.tenant = c.tenant)) END
+	FROM changed c`
 
 // unsortSQL takes a page of runs out of the queues of a consumer that is no longer fair.
 // When none is left it removes the tenants, and then the mark that brings claims here.

@@ -116,36 +116,48 @@ func (s sharing) SetShares(ctx context.Context, shares map[string]store.Share) e
 	})
 }
 
-// spendSQL takes a token from the consumer's bucket and returns its debt, in
-// microseconds. It leaves the tenant's token to placeSQL.
+// spendSQL takes a token from the consumer's bucket, and leaves the tenant's to placeSQL. The
+// tenant also loses what its bucket would spill while the call waits for the consumer's token.
+// It returns the wait, in microseconds, and whether it has left the call unpaid.
 const spendSQL = `
-	WITH rules AS MATERIALIZED (
-		SELECT (share -> 'rate')::float8 / 1e6 AS rate, (share -> 'capacity')::float8 AS capacity, share -> 'tenant_rate' IS NOT NULL AS by_tenant
-		FROM {schema}.consumers WHERE id = @consumer::bigint
-	), old AS MATERIALIZED (
+	WITH old AS MATERIALIZED (
 		SELECT ctid AS tid, * FROM {schema}.gates WHERE consumer = @consumer::bigint ORDER BY version DESC LIMIT 1
+	), buckets AS MATERIALIZED (
+		SELECT s.rate / 1e6 AS rate, s.tenant_rate / 1e6 AS tenant_rate, s.tenant_capacity,
+			least(s.capacity, old.tokens + greatest({clock} - old.filled, 0) * s.rate / 1e6) AS tokens,
+			least(s.tenant_capacity, t.tokens + greatest({clock} - t.filled, 0) * s.tenant_rate / 1e6) AS tenant_tokens
+		FROM jsonb_to_record(coalesce((SELECT share FROM {schema}.consumers WHERE id = @consumer::bigint), '{}'))
+			s(rate float8, capacity float8, tenant_rate float8, tenant_capacity float8)
+		LEFT JOIN old ON true
+		LEFT JOIN (
+			SELECT tokens, filled FROM {schema}.tenants WHERE tenant = @tenant::text AND consumer = @consumer::bigint ORDER BY version DESC LIMIT 1
+		) t ON true
+	), waits AS MATERIALIZED (
+		SELECT *, rate IS NOT NULL AND tenant_wait > wait + @lead::bigint AS unpaid
+		FROM (SELECT *, greatest((1 - tokens) / rate, 0) AS wait, greatest((1 - tenant_tokens) / tenant_rate, 0) AS tenant_wait FROM buckets) b
 	), written AS (
 		INSERT INTO {schema}.gates (consumer, version, turn, front, tokens, filled, claims)
-		SELECT @consumer::bigint, greatest(version + 1, {clock}), coalesce(turn, 0), coalesce(front, 0),
-			least(capacity, tokens + greatest({clock} - filled, 0) * rate) - 1, {clock}, coalesce(claims, '{}')
-		FROM rules LEFT JOIN old ON true WHERE rate IS NOT NULL
-		RETURNING tokens
+		SELECT @consumer::bigint, greatest(version + 1, {clock}), coalesce(turn, 0), coalesce(front, 0), w.tokens - 1, {clock}, coalesce(claims, '{}')
+		FROM waits w LEFT JOIN old ON true WHERE rate IS NOT NULL AND NOT unpaid
+		RETURNING 1
 	), replaced AS (
 		DELETE FROM {schema}.gates WHERE ctid = (SELECT tid FROM old, written)
 	)
-	SELECT ceil(least(greatest((SELECT -tokens / rate FROM written, rules), 0), {longest_wait}))::bigint
-	WHERE set_config('msgflux.tenants', CASE WHEN (SELECT by_tenant FROM rules)
-		THEN json_build_array(json_build_object('tenant', @tenant::text, 'spent', 1))::text ELSE '[]' END, true) IS NOT NULL`
+	SELECT ceil(least(CASE WHEN unpaid THEN tenant_wait - @lead::bigint ELSE greatest(wait, tenant_wait) END, {longest_wait}))::bigint, unpaid
+	FROM waits
+	WHERE set_config('msgflux.tenants', CASE WHEN tenant_rate IS NULL OR unpaid THEN '[]' ELSE json_build_array(json_build_object(
+		'tenant', @tenant::text, 'spent', 1 + greatest(tenant_tokens + wait * tenant_rate - tenant_capacity, 0)))::text END, true) IS NOT NULL`
 
-func (s sharing) Spend(ctx context.Context, req store.SpendRequest) (time.Duration, error) {
-	var ofConsumer, ofTenant int64
-	p := params{"consumer": hash(req.Consumer), "tenant": req.Tenant}
+func (s sharing) Spend(ctx context.Context, req store.SpendRequest) (res store.SpendResult, err error) {
+	var wait int64
+	p := params{"consumer": hash(req.Consumer), "tenant": req.Tenant, "lead": micros(store.SpendLead)}
 	t := s.begin(relaxed)
 	t.lockGate(req.Consumer)
-	into(t.add(spendSQL, p), &ofConsumer)
-	into(t.add(placeSQL, p), &ofTenant)
+	into(t.add(spendSQL, p), &wait, &res.Unpaid)
+	t.placeTenants(p)
 	if err := t.commit(ctx, s.own, "spend a token"); err != nil {
-		return 0, err
+		return store.SpendResult{}, err
 	}
-	return time.Duration(max(ofConsumer, ofTenant)) * time.Microsecond, nil
+	res.Wait = time.Duration(wait) * time.Microsecond
+	return res, nil
 }

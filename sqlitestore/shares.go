@@ -4,7 +4,6 @@ import (
 	"context"
 	_ "embed" // for the triggers
 	"math"
-	"time"
 
 	"github.com/ncruces/go-sqlite3"
 
@@ -192,21 +191,20 @@ func (sh share) endEpoch(s *session) {
 	}
 }
 
-func (c sharing) Spend(ctx context.Context, req store.SpendRequest) (time.Duration, error) {
-	var wait time.Duration
+func (c sharing) Spend(ctx context.Context, req store.SpendRequest) (store.SpendResult, error) {
+	var res store.SpendResult
 	err := c.db.write(ctx, unsynced, func(s *session) {
-		sh, now := loadShare(s, consumerIDs{}.of(s, req.Consumer)), timeAt(s.now)
+		sh := loadShare(s, consumerIDs{}.of(s, req.Consumer))
+		t := sh.loadTenant(s, req.Tenant)
+		if res = turns.Spend(sh.Share, &sh.bucket, &t.bucket, timeAt(s.now)); res.Unpaid {
+			return
+		}
 		if sh.Consumer.PerSecond > 0 {
-			sh.bucket.Take(sh.Consumer, now, 1)
 			sh.saveUse(s)
-			wait = sh.bucket.UntilPaid(sh.Consumer, now)
 		}
 		if sh.Tenant.PerSecond > 0 {
-			t := sh.loadTenant(s, req.Tenant)
-			t.bucket.Take(sh.Tenant, now, 1)
 			sh.saveTenant(s, t)
-			wait = max(wait, t.bucket.UntilPaid(sh.Tenant, now))
 		}
 	})
-	return answer("spend", wait, err)
+	return answer("spend", res, err)
 }

@@ -9,11 +9,14 @@ import (
 // burst. Without it, whatever accrued between two claims would be lost.
 const RateSlack = 20 * time.Millisecond
 
+// SpendLead is how long before a tenant's token a retry may reserve it, ahead of claims.
+const SpendLead = 5 * time.Millisecond
+
 // Sharing makes [Store.Claim] share a consumer's work between tenants, and keep to
 // limits that span all processes. A store that has it also keeps [Message.Tenant].
 type Sharing interface {
 	// SetShares durably records each named consumer's share, replacing the one before.
-	// The zero Share removes it. It applies from the next claim, also to the backlog.
+	// The zero Share removes it, and any other keeps the tokens of the buckets. It applies from the next claim, also to the backlog.
 	// The consumer need not be subscribed yet. Setting the share that is in force
 	// changes nothing, and refills no bucket, so a repeat is harmless.
 	//
@@ -26,7 +29,12 @@ type Sharing interface {
 	// handler call that no claim has paid for. It takes them even from an empty bucket,
 	// which then goes into debt, and returns the time until both debts are paid off.
 	// With no rate in force it returns zero. A repeat only wastes tokens.
-	Spend(ctx context.Context, req SpendRequest) (time.Duration, error)
+	//
+	// Under both rates, one token would wait for the other, and calls would then crowd. So if
+	// the tenant's token is further off than the consumer's by more than [SpendLead], Spend takes
+	// neither, and says when it is SpendLead away. Otherwise it takes the tenant's as of the time
+	// when the consumer's is there.
+	Spend(ctx context.Context, req SpendRequest) (SpendResult, error)
 }
 
 // Share is how one consumer's deliveries are given out. A delivery counts as running
@@ -75,6 +83,13 @@ func (l Limit) Capacity() float64 { return float64(l.Burst) + l.PerSecond*RateSl
 // SpendRequest is the argument of [Sharing.Spend].
 type SpendRequest struct {
 	Consumer, Tenant string
+}
+
+// SpendResult is the answer of [Sharing.Spend].
+type SpendResult struct {
+	Wait time.Duration
+	// Unpaid says that no token was taken, so that the call must ask again after the wait.
+	Unpaid bool
 }
 
 // Gate is what a claim reports of a consumer that has a [Share] or a [Hold].

@@ -115,9 +115,9 @@ func (s misshared) SetShares(ctx context.Context, shares map[string]store.Share)
 	return s.Sharing.SetShares(ctx, altered)
 }
 
-func (s misshared) Spend(ctx context.Context, req store.SpendRequest) (time.Duration, error) {
+func (s misshared) Spend(ctx context.Context, req store.SpendRequest) (store.SpendResult, error) {
 	if s.freeRetries {
-		return 0, nil
+		return store.SpendResult{}, nil
 	}
 	return s.Sharing.Spend(ctx, req)
 }

@@ -128,7 +128,7 @@ func (s *linkedStore) SetShares(ctx context.Context, shares map[string]store.Sha
 	return tell(ctx, s.link, "SetShares", s.caps.Sharing.SetShares, shares)
 }
 
-func (s *linkedStore) Spend(ctx context.Context, req store.SpendRequest) (time.Duration, error) {
+func (s *linkedStore) Spend(ctx context.Context, req store.SpendRequest) (store.SpendResult, error) {
 	return send(ctx, s.link, "Spend", s.caps.Sharing.Spend, req)
 }
 

@@ -11,8 +11,8 @@ import (
 )
 
 // tokenLife is how soon a call must follow its token. Calls that start late would crowd
-// those after them. With [store.RateSlack], this keeps any excess to 50 ms' worth.
-const tokenLife = 50*time.Millisecond - store.RateSlack
+// those after them. With the store's own margins, this keeps any excess to 50 ms' worth.
+const tokenLife = 50*time.Millisecond - store.RateSlack - store.SpendLead
 
 var errUnpaid = errors.New("msgflux: no token of the shared rate could be had")
 
@@ -58,13 +58,17 @@ func (p *Pass) Admit() (wait time.Duration, err error) {
 
 	k := p.gate.keeper
 	sent := time.Now()
+	var res store.SpendResult
 	if !k.spending.Try(k.cfg.Stopping, loop.StoreTimeout, func(ctx context.Context) (err error) {
-		wait, err = k.cfg.Sharing.Spend(ctx, store.SpendRequest{Consumer: p.gate.name, Tenant: p.msg.Tenant})
+		res, err = k.cfg.Sharing.Spend(ctx, store.SpendRequest{Consumer: p.gate.name, Tenant: p.msg.Tenant})
 		return err
 	}) {
 		return 0, errUnpaid
 	}
-	p.token = granted(&k.spendTime, sent).Add(wait)
+	if p.token = (time.Time{}); res.Unpaid {
+		return max(res.Wait-time.Since(sent), 1), nil
+	}
+	p.token = granted(&k.spendTime, sent).Add(res.Wait)
 	if wait = time.Until(p.token); wait < -tokenLife {
 		return time.Nanosecond, nil // the reply was held up, so the token is too old to use
 	}

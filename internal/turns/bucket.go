@@ -46,14 +46,20 @@ func (b Bucket) UntilToken(l store.Limit, now time.Time) time.Duration {
 	return b.until(l, now, 1)
 }
 
-// UntilPaid returns the time until the bucket is out of debt.
-func (b Bucket) UntilPaid(l store.Limit, now time.Time) time.Duration {
-	return b.until(l, now, 0)
-}
-
 // UntilFull returns the time until the bucket is as good as a new one.
 func (b Bucket) UntilFull(l store.Limit, now time.Time) time.Duration {
 	return b.until(l, now, l.Capacity())
+}
+
+// Spend is [store.Sharing.Spend] on the two buckets.
+func Spend(share store.Share, consumer, tenant *Bucket, now time.Time) store.SpendResult {
+	ofConsumer, ofTenant := consumer.UntilToken(share.Consumer, now), tenant.UntilToken(share.Tenant, now)
+	if share.Consumer.PerSecond > 0 && ofTenant > ofConsumer+store.SpendLead {
+		return store.SpendResult{Wait: ofTenant - store.SpendLead, Unpaid: true}
+	}
+	consumer.Take(share.Consumer, now, 1)
+	tenant.Take(share.Tenant, now.Add(ofConsumer), 1)
+	return store.SpendResult{Wait: max(ofConsumer, ofTenant)}
 }
 
 // level returns the tokens that the bucket holds at the given time.

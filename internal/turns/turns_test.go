@@ -25,10 +25,10 @@ func TestBucketRefillsToItsCapacityAndPaysItsDebt(t *testing.T) {
 			t.Errorf("after %v it has %d tokens, want %d", after, got, want)
 		}
 	}
-	got := [3]time.Duration{b.UntilPaid(l, start), b.UntilToken(l, start), b.UntilFull(l, start)}
-	for i, want := range [3]time.Duration{20 * time.Millisecond, 30 * time.Millisecond, 70 * time.Millisecond} {
+	got := [2]time.Duration{b.UntilToken(l, start), b.UntilFull(l, start)}
+	for i, want := range [2]time.Duration{30 * time.Millisecond, 70 * time.Millisecond} {
 		if (got[i] - want).Abs() > time.Nanosecond {
-			t.Errorf("the waits until paid, a token and full are %v, want %v at %d", got, want, i)
+			t.Errorf("the waits until a token and until full are %v, want %v at %d", got, want, i)
 		}
 	}
 }

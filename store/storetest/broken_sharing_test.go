@@ -193,7 +193,9 @@ func setAfresh(ctx context.Context, s *altered, shares map[string]store.Share) e
 
 type freeSpend struct{ store.Sharing }
 
-func (freeSpend) Spend(context.Context, store.SpendRequest) (time.Duration, error) { return 0, nil }
+func (freeSpend) Spend(context.Context, store.SpendRequest) (store.SpendResult, error) {
+	return store.SpendResult{}, nil
+}
 
 type alteredHolds struct {
 	store.Holds

@@ -60,7 +60,7 @@ var cancellationRules = []rule{
 		c.setShare(store.Share{Fair: true, Tenant: store.Limit{PerSecond: hourly, Burst: 1}})
 		req := store.SpendRequest{Consumer: billing, Tenant: c.name}
 		ok := c.do(with(c.parts.Sharing.Spend, req))
-		wait := call(c.probe, c.caps.Sharing.Spend, req)
+		wait := call(c.probe, c.caps.Sharing.Spend, req).Wait
 		c.require(!ok || wait > 0, "it returned nil, and the only token was still there")
 	}),
 

@@ -183,7 +183,8 @@ var sharingRules = []rule{
 		p.take(billing, "a3")
 	}},
 
-	{"SpendsBoth", "Spend takes from the consumer's bucket and from one tenant's, and returns the longer wait. With no rate it returns zero.", func(p *probe) {
+	{"SpendsBoth", "Spend takes from the consumer's bucket and from one tenant's, and returns the longer wait. " +
+		"It takes neither while the tenant's token is further off. With no rate it returns zero.", func(p *probe) {
 		p.subscribeWith(store.Share{})
 		p.spends("a", 0)
 		p.setShare(oneApart)
@@ -191,9 +192,17 @@ var sharingRules = []rule{
 		p.spends("a", 0)
 		p.setShare(store.Share{Fair: true, Consumer: store.Limit{PerSecond: hourly / 3, Burst: 3}, Tenant: store.Limit{PerSecond: hourly, Burst: 1}})
 		p.spends("a", 0)
-		p.spends("a", long)
+		for range 2 {
+			res := call(p, p.caps.Sharing.Spend, store.SpendRequest{Consumer: billing, Tenant: "a"})
+			p.require(res.Unpaid && (res.Wait-long).Abs() < 2*patience, "Spend returned %+v, want Unpaid and a wait of about %v", res, long)
+		}
+		p.spends("b", 0)
 		p.spends("", 0)
 		p.spends("a", 3*long)
+
+		// That token was taken as of the end of the wait, so the next is an hour later still.
+		p.setShare(store.Share{Fair: true, Tenant: store.Limit{PerSecond: hourly, Burst: 1}})
+		p.spends("a", 4*long)
 	}},
 
 	{"Ordered", "A key's line holds under Fair, also across tenants. A delivery that is blocked takes no place.", func(p *probe) {

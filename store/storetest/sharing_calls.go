@@ -80,9 +80,9 @@ func (p *probe) subscribeWith(share store.Share) {
 // spends requires that Spend, for a tenant of billing, reports about this wait.
 func (p *probe) spends(tenant string, wait time.Duration) {
 	p.t.Helper()
-	got := call(p, p.caps.Sharing.Spend, store.SpendRequest{Consumer: billing, Tenant: tenant})
-	ok := got == wait || wait > 0 && (got-wait).Abs() < 2*patience
-	p.require(ok, "Spend for tenant %q returned %v, want about %v", tenant, got, wait)
+	res := call(p, p.caps.Sharing.Spend, store.SpendRequest{Consumer: billing, Tenant: tenant})
+	ok := res.Wait == wait || wait > 0 && (res.Wait-wait).Abs() < 2*patience
+	p.require(ok && !res.Unpaid, "Spend for tenant %q returned %+v, want a token in about %v", tenant, res, wait)
 }
 
 // pull claims exactly n of billing's deliveries, and returns them in the store's order.
