@@ -207,15 +207,19 @@ func (j *durableJob) counts() store.Counts {
 // place under a limit, or for its turn as a probe.
 func (j *durableJob) settle(out store.Outcome, haste lease.Haste, changes ...store.HoldChange) {
 	c := j.consumer
-	if share := c.gate.Share(); c.inLine(&j.msg) || share.Consumer.Concurrency+share.Tenant.Concurrency > 0 || j.pass.Probing() {
+	if c.inLine(&j.msg) || j.pass.Probing() {
 		haste = lease.Awaited
+	} else if c.hasPlaces() {
+		haste = lease.Prompt
 	}
 	c.source.leases.Settle(&j.lease, out, haste, changes...)
 }
 
 // Settled frees the job's room, and reports a failure that the store has recorded.
 func (j *durableJob) Settled(out store.Outcome, applied bool) {
-	j.consumer.Settled(j.size())
+	if j.consumer.Settled(j.size()); j.consumer.hasPlaces() {
+		j.consumer.offerPlace()
+	}
 	if applied {
 		j.consumer.source.history.Add(j.consumer.name, j.tally(out.Action))
 	} else if j.InTx() { // its own transaction has completed it, unless it was taken over

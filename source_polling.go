@@ -64,6 +64,7 @@ type durableConsumer struct {
 	source  *pollingSource
 	types   []string
 	gate    *gate.Gate
+	lane    *sched.Lane
 	batches *batch.Collector // nil unless it takes batches
 	// holdLog spares the log when many tenants are held at once.
 	holdLog rate.Sometimes
@@ -92,6 +93,7 @@ func newPollingSource(stopping context.Context, r *registry, e *engine, h *healt
 	for _, registered := range r.with(AtLeastOnce) {
 		c := &durableConsumer{consumer: registered, source: s, types: slices.Sorted(maps.Keys(registered.routes)), holdLog: rate.Sometimes{Interval: 10 * time.Second}}
 		lane := e.addLane(registered, c)
+		c.lane = lane
 		callBytes := min(c.batchSize(), dispatch.MaxBatchBytes/cfg.maxPayload) * cfg.maxPayload
 		c.Queue = s.budget.Add(c.name, maxHeldBytes+min(lane.Limit(), 1<<30/callBytes)*callBytes, c.batchSize(), lane)
 		if c.batched {
@@ -239,9 +241,8 @@ func (s *pollingSource) claim(ctx context.Context, wants []prefetch.Want) error 
 		if g, gated := gates[c.name]; gated || len(claimed[c.name]) > 0 {
 			c.setShare(g.Share)
 		}
-		scarce := c.gate.Share().Consumer.Concurrency+c.gate.Share().Tenant.Concurrency > 0 ||
-			slices.ContainsFunc(claimed[c.name], func(l *lease.Lease) bool { return l.Holder.(*durableJob).pass.Probing() })
-		c.Claimed(more || err != nil, next, gates[c.name].Next, scarce)
+		scarce := c.hasPlaces() || slices.ContainsFunc(claimed[c.name], func(l *lease.Lease) bool { return l.Holder.(*durableJob).pass.Probing() })
+		c.Claimed(prefetch.Claim{More: more || err != nil, Track: next, Took: took, ReopensIn: gates[c.name].Next, Scarce: scarce})
 		c.accept(claimed[w.Consumer], wants[i].Limit, asked.Sent, more)
 		if n := res.Expired[c.name]; n > 0 {
 			c.telemetry.Expired(n)
@@ -291,6 +292,22 @@ func (s *pollingSource) close() {
 func (c *durableConsumer) setShare(share store.Share) {
 	if c.gate.SetShare(share) {
 		c.SetShare(share)
+	}
+}
+
+// hasPlaces reports whether each lease is a place under a limit on concurrency.
+func (c *durableConsumer) hasPlaces() bool {
+	share := c.gate.Share()
+	return share.Consumer.Concurrency+share.Tenant.Concurrency > 0
+}
+
+// offerPlace follows the end of such a lease. Other processes are woken only if this one cannot
+// use the place, since their empty claims would keep the useful one waiting.
+func (c *durableConsumer) offerPlace() {
+	if s := c.source; c.lane.Startable() > 0 && s.engine.Free() > 0 && s.stopping.Err() == nil {
+		c.Wake()
+	} else {
+		s.wakeups.Wake([]string{c.name})
 	}
 }
 

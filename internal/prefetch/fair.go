@@ -9,9 +9,13 @@ import (
 	"github.com/msgflux-go/msgflux/internal/deque"
 )
 
-// fairHorizon is the horizon of a fair consumer. Another tenant's message is fetched only
-// when there is room, so it may wait for half of this.
-const fairHorizon = 32 * time.Millisecond
+// A fair consumer has a short horizon. Another tenant's message is fetched only when there is
+// room, so it may wait for half of that. The horizon still covers a few claims, or the handlers
+// would run out of work during each.
+const (
+	fairHorizon = 32 * time.Millisecond
+	fairClaims  = 3
+)
 
 // order holds a queue's items. PopFront takes the one to start next, and PopBack one that
 // would start late. Both return nil if there is none.

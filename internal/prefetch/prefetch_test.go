@@ -49,7 +49,7 @@ func (r *rig) claim() (got []string) {
 	wants, _ := r.Plan(prefetch.Together)
 	for _, w := range wants {
 		got = append(got, fmt.Sprint(w.Queue.Name(), w.Limit))
-		w.Queue.Claimed(true, prefetch.Together, 0, false)
+		w.Queue.Claimed(prefetch.Claim{More: true, Track: prefetch.Together})
 		w.Queue.Accept(w.Limit, prefetch.Load{Leases: w.Limit, Bytes: w.Limit}, slices.Repeat([]prefetch.Item{item{r}}, w.Limit))
 	}
 	return got
@@ -101,8 +101,8 @@ func TestTurnoverIsFetchedAheadAndHandedBack(t *testing.T) {
 
 func TestConsumersApartAreClaimedOneByOne(t *testing.T) {
 	r := newRig(6, "a", "b", "c")
-	r.queues["a"].Claimed(true, prefetch.Apart, 0, false)
-	r.queues["b"].Claimed(true, prefetch.Apart, 0, false)
+	r.queues["a"].Claimed(prefetch.Claim{More: true, Track: prefetch.Apart})
+	r.queues["b"].Claimed(prefetch.Claim{More: true, Track: prefetch.Apart})
 	wants, _ := r.Plan(prefetch.Apart)
 	testkit.Equal(t, "apart", fmt.Sprint(len(wants), wants[0].Queue.Name()), "1a")
 	testkit.Equal(t, "together, while that claim is under way", r.claim(), "[c6]")

@@ -66,6 +66,7 @@ type Queue struct {
 	held         int        // leases from Accept until Settled
 	bytes        int        // of their payloads
 	meter        turnoverMeter
+	claimTime    time.Duration // a recent average
 	lastTurnover int
 	alarms       []time.Time // rising
 	reopens      time.Time   // when the store lets through work that it kept back, or zero
@@ -132,7 +133,7 @@ func (q *Queue) turnover(now time.Time) int {
 	if q.exact(now) {
 		n = 0
 	} else if q.fair != nil {
-		n = int(int64(n) * int64(fairHorizon) / int64(horizon))
+		n = int(int64(n) * int64(min(max(fairHorizon, fairClaims*q.claimTime), horizon)) / int64(horizon))
 	}
 	q.lastTurnover = min(n, maxTurnover)
 	return q.lastTurnover
@@ -160,18 +161,29 @@ func (q *Queue) room(now time.Time) int {
 	return min(q.lane.Startable()+q.readAhead(now)-q.items.Len(), items-q.held/q.batch) - q.reserved
 }
 
-// Claimed records how a claim went, before its Accept: whether the store has more,
-// and on which track to ask for that. reopensIn is the claim's [store.Gate.Next], and scarce
-// says that the consumer's leases keep other processes from claiming.
-func (q *Queue) Claimed(more bool, next Track, reopensIn time.Duration, scarce bool) {
+// Claim is how a claim went for one consumer.
+type Claim struct {
+	// More says that the store has more, and Track is where to ask for that.
+	More  bool
+	Track Track
+	Took  time.Duration
+	// ReopensIn is the claim's [store.Gate.Next].
+	ReopensIn time.Duration
+	// Scarce says that the consumer's leases keep other processes from claiming.
+	Scarce bool
+}
+
+// Claimed must come before the claim's Accept.
+func (q *Queue) Claimed(c Claim) {
 	q.budget.mu.Lock()
 	defer q.budget.mu.Unlock()
-	q.scarcity = scarcity{scarce: scarce, queued: q.queued}
-	if q.behind, q.track = more, Together; more {
-		q.work, q.track = knownWork, next
+	q.claimTime += (c.Took - q.claimTime) / 4
+	q.scarcity = scarcity{scarce: c.Scarce, queued: q.queued}
+	if q.behind, q.track = c.More, Together; c.More {
+		q.work, q.track = knownWork, c.Track
 	}
-	if q.reopens = (time.Time{}); reopensIn > 0 {
-		q.behind, q.reopens = true, time.Now().Add(max(reopensIn, minReopen))
+	if q.reopens = (time.Time{}); c.ReopensIn > 0 {
+		q.behind, q.reopens = true, time.Now().Add(max(c.ReopensIn, minReopen))
 		q.budget.changed[Together].Poke()
 	}
 }
