@@ -134,10 +134,10 @@ func (s slowSpend) Capabilities() store.Capabilities {
 	return caps
 }
 
-func (s slowSpend) Spend(ctx context.Context, req store.SpendRequest) (time.Duration, error) {
-	wait, err := s.Sharing.Spend(ctx, req)
+func (s slowSpend) Spend(ctx context.Context, req store.SpendRequest) (store.SpendResult, error) {
+	res, err := s.Sharing.Spend(ctx, req)
 	time.Sleep(time.Second)
-	return max(wait, time.Second), err
+	return store.SpendResult{Wait: max(res.Wait, time.Second)}, err
 }
 
 func TestExpiryInABatch(t *testing.T) {

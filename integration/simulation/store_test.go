@@ -2,7 +2,6 @@ package simulation
 
 import (
 	"context"
-	"time"
 
 	"github.com/msgflux-go/msgflux/store"
 )
