@@ -54,7 +54,7 @@ func (h *Harness) awaitIdle() error {
 			return err
 		}
 		if time.Since(began) >= h.Timeout {
-			return fmt.Errorf("the bus is not idle after %v (Harness.Timeout):%s%s", h.Timeout, list(work), h.spy.lastPublished())
+			return fmt.Errorf("the bus is not idle after %v (Harness.Timeout; raise it if a limit or a long wait needs more):%s%s", h.Timeout, list(work), h.spy.lastPublished())
 		}
 	}
 }
