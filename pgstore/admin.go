@@ -32,8 +32,8 @@ func (s admin) Announce(ctx context.Context, req store.AnnounceRequest) error {
 
 const consumersSQL = `
 	WITH by_state AS (
-		SELECT consumer, state, due <= {now} AS is_due, sum(bit_count(mask::bit(64))) AS n, min(due) AS oldest
-		FROM {schema}.deliveries GROUP BY 1, 2, 3
+		SELECT consumer, state, due <= {now} AS is_due, sum(bit_count(mask::bit(64))::int) AS n, min(due) AS oldest, min(since) AS made
+		FROM {schema}.deliveries d GROUP BY 1, 2, 3
 	)
 	SELECT c.name, c.key_order, c.paused,
 		coalesce(sum(n) FILTER (WHERE state IN ({waiting}, {arrived}) OR state = {leased} AND is_due), 0)::bigint,
@@ -42,6 +42,8 @@ const consumersSQL = `
 		coalesce(sum(n) FILTER (WHERE state = {failed}), 0)::bigint,
 		coalesce(sum(n) FILTER (WHERE state IN ({dead_holding}, {dead})), 0)::bigint,
 		coalesce(extract(epoch FROM {now} - min(oldest) FILTER (WHERE is_due AND (state <= {leased} OR state = {arrived}))) * 1000000, 0)::bigint,
+		coalesce(extract(epoch FROM {now} - min(made) FILTER (WHERE state NOT IN ({dead_holding}, {dead}))) * 1000000, 0)::bigint,
+		coalesce(sum(n) FILTER (WHERE state = {dead_holding}), 0)::bigint,
 		served.types, served.processes, served.broadcast, c.share::text, coalesce(c.quiet, 0), coalesce(c.max_wait, 0),
 		(SELECT count(*) FROM {schema}.holds h WHERE h.consumer = c.id AND h.of_tenant),
 		whole.since, coalesce(whole.until, 0), coalesce(whole.error, '')
@@ -60,20 +62,21 @@ const consumersSQL = `
 
 func (s admin) Consumers(ctx context.Context) (list []store.ConsumerStatus, err error) {
 	var c store.ConsumerStatus
-	var order, oldest, quiet, maxWait int64
+	var order, oldest, age, quiet, maxWait int64
 	var broadcast []bool
 	var types []string
 	var processes []int64
 	var heldSince *int64
 	var heldUntil int64
 	var cause string
-	t := s.begin(scanning)
+	t := s.begin(surveying)
 	dest := []any{
-		&c.Name, &order, &c.Paused, &c.Pending, &c.Blocked, &c.Processing, &c.Failed, &c.Dead, &oldest, &types, &processes,
+		&c.Name, &order, &c.Paused, &c.Pending, &c.Blocked, &c.Processing, &c.Failed, &c.Dead, &oldest, &age, &c.KeysHeld, &types, &processes,
 		&broadcast, (*storedShare)(&c.Share), &quiet, &maxWait, &c.HeldTenants, &heldSince, &heldUntil, &cause,
 	}
 	each(t.add(consumersSQL, nil), dest, func() {
 		c.Order, c.OldestDue, c.Types = store.Order(order), time.Duration(oldest)*time.Microsecond, nil
+		c.Oldest = durationOf(max(age, 0))
 		c.Debounce = store.Debounce{Quiet: durationOf(quiet), MaxWait: durationOf(maxWait)}
 		if c.Hold = nil; heldSince != nil {
 			c.Hold = &store.Hold{Scope: store.Scope{Consumer: c.Name}, Since: time.UnixMicro(*heldSince), Until: time.UnixMicro(heldUntil), Error: cause}
@@ -83,7 +86,7 @@ func (s admin) Consumers(ctx context.Context) (list []store.ConsumerStatus, err 
 		}
 		list = append(list, c)
 	})
-	err = t.commit(ctx, s.pool, "describe consumers")
+	err = t.commit(ctx, s.counting, "describe consumers")
 	return list, err
 }
 
@@ -94,9 +97,12 @@ const findSQL = `
 		m.type, coalesce(m.seq, 0), m.cancelled, o.n,
 		coalesce(o.consumer, ''), o.state, o.attempts, (extract(epoch FROM o.due) * 1000000)::bigint, o.errors, o.errors_at
 	FROM (
-		(SELECT * FROM {schema}.messages WHERE id = @id::text LIMIT @limit::int)
+		(SELECT * FROM {schema}.messages WHERE id = @id::text AND (@before::bigint = 0 OR seq < @before::bigint) LIMIT @limit::int)
 		UNION ALL
-		(SELECT * FROM {schema}.messages WHERE @id::text = '' AND key = @key::text ORDER BY seq DESC LIMIT @limit::int)
+		(SELECT * FROM {schema}.messages WHERE @id::text = '' AND @before::bigint = 0 AND key = @key::text ORDER BY seq DESC LIMIT @limit::int)
+		UNION ALL
+		(SELECT * FROM {schema}.messages WHERE @id::text = '' AND key >= @key::text AND (key, seq) < (@key::text, @before::bigint)
+			AND @before::bigint > 0 ORDER BY key DESC, seq DESC LIMIT @limit::int)
 	) m,
 	LATERAL (
 		SELECT consumer, state, attempts, due, errors, errors_at, row_number() OVER (ORDER BY consumer) AS n
@@ -115,7 +121,7 @@ func (s admin) Find(ctx context.Context, req store.FindRequest) (list []store.Me
 	var errs []string
 	var errsAt []int64
 	dest := append(stored.columns(), &stored.Type, &m.Seq, &m.Cancelled, &n, &d.Consumer, &state, &d.Attempts, &due, &errs, &errsAt)
-	each(t.add(findSQL, params{"id": req.ID, "key": req.Key, "limit": req.Limit}), dest, func() {
+	each(t.add(findSQL, params{"id": req.ID, "key": req.Key, "before": req.Before, "limit": req.Limit}), dest, func() {
 		if n == 1 {
 			m.Message = stored.message()
 			list = append(list, m)

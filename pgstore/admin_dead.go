@@ -10,16 +10,15 @@ import (
 	"github.com/msgflux-go/msgflux/store"
 )
 
+// deadMatches is the condition that the dead letter h passes a filter, apart from its id.
+const deadMatches = `(@any_consumer::boolean OR h.consumer = @consumer::bigint) AND (@type::text = '' OR h.type = @type::text)
+	AND (@cause::text = '' OR ` + deadCause + ` = @cause::text) AND (@error::text = '' OR strpos(h.errors[1], @error::text) > 0)
+	AND (NOT @timed::boolean OR h.errors_at[1] >= @since::bigint AND h.errors_at[1] < @until::bigint)`
+
 func filterParams(f store.DeadFilter, limit int) params {
-	bound := func(t time.Time, unset int64) int64 {
-		if t.IsZero() {
-			return unset
-		}
-		return t.Add(time.Microsecond - 1).UnixMicro()
-	}
 	return params{
 		"id": f.ID, "any_consumer": f.Consumer == "", "consumer": hash(f.Consumer), "type": f.Type, "error": f.ErrorContains,
-		"since": bound(f.Since, 0), "until": bound(f.Until, math.MaxInt64), "limit": limit,
+		"cause": f.Cause, "timed": !f.Since.IsZero() || !f.Until.IsZero(), "since": timeBound(f.Since, 0), "until": timeBound(f.Until, math.MaxInt64), "limit": limit,
 	}
 }
 
@@ -31,7 +30,6 @@ const deadLettersSQL = `
 		SELECT * FROM (
 			(SELECT * FROM {schema}.history
 			WHERE @id::text <> '' AND seq = (SELECT seq FROM {schema}.messages WHERE id = @id::text) AND ending = 'dead'
-				AND (@any_consumer::boolean OR consumer = @consumer::bigint)
 			ORDER BY consumer OFFSET 0)
 			UNION ALL
 			(SELECT * FROM {schema}.history
@@ -43,9 +41,7 @@ const deadLettersSQL = `
 				AND consumer = @consumer::bigint AND seq >= @after_seq::bigint
 			ORDER BY seq OFFSET 0)
 		) h
-		WHERE (h.seq, h.consumer) > (@after_seq::bigint, @after_consumer::bigint) AND @type::text IN ('', h.type)
-			AND (@error::text = '' OR strpos(h.errors[1], @error::text) > 0)
-			AND h.errors_at[1] >= @since::bigint AND h.errors_at[1] < @until::bigint
+		WHERE (h.seq, h.consumer) > (@after_seq::bigint, @after_consumer::bigint) AND ` + deadMatches + `
 		LIMIT @limit::int
 	) h,
 	LATERAL (SELECT name FROM {schema}.consumers c WHERE c.id = h.consumer LIMIT 1) c,
@@ -64,32 +60,6 @@ func (s admin) DeadLetters(ctx context.Context, req store.DeadLettersRequest) (l
 		list = append(list, d)
 	})
 	err = t.commit(ctx, s.pool, "list dead letters")
-	return list, err
-}
-
-const deadGroupsSQL = `
-	SELECT c.name, g.type, g.error, g.n, g.first, g.last
-	FROM (
-		SELECT h.consumer, h.type, h.errors[1] AS error, count(*) AS n, min(h.errors_at[1]) AS first, max(h.errors_at[1]) AS last
-		FROM {schema}.history h
-		WHERE h.ending = 'dead' AND (@id::text = '' OR h.seq = (SELECT seq FROM {schema}.messages WHERE id = @id::text))
-			AND (@any_consumer::boolean OR h.consumer = @consumer::bigint) AND @type::text IN ('', h.type)
-			AND (@error::text = '' OR strpos(h.errors[1], @error::text) > 0)
-			AND h.errors_at[1] >= @since::bigint AND h.errors_at[1] < @until::bigint
-		GROUP BY 1, 2, 3
-	) g
-	JOIN {schema}.consumers c ON c.id = g.consumer
-	ORDER BY g.n DESC, c.name, g.type, g.error LIMIT @limit::int`
-
-func (s admin) DeadGroups(ctx context.Context, req store.DeadGroupsRequest) (list []store.DeadGroup, err error) {
-	var g store.DeadGroup
-	var first, last int64
-	t := s.begin(scanning)
-	each(t.add(deadGroupsSQL, filterParams(req.Filter, req.Limit)), []any{&g.Consumer, &g.Type, &g.Error, &g.Count, &first, &last}, func() {
-		g.First, g.Last = time.UnixMicro(first), time.UnixMicro(last)
-		list = append(list, g)
-	})
-	err = t.commit(ctx, s.pool, "group dead letters")
 	return list, err
 }
 
@@ -119,7 +89,8 @@ const replaySQL = `
 		INSERT INTO {schema}.rewinds (consumer, at, seq)
 		SELECT @consumer::bigint, {now}, min(seq) FROM revived WHERE state = {arrived} HAVING count(*) > 0
 	), recorded AS (
-		UPDATE {schema}.history SET ending = NULL, failures = 0 WHERE seq = ANY (ARRAY(SELECT seq FROM gone)) AND consumer = @consumer::bigint
+		UPDATE {schema}.history SET ending = NULL, failures = 0, cause = NULL, cause_at = NULL
+		WHERE seq = ANY (ARRAY(SELECT seq FROM gone)) AND consumer = @consumer::bigint
 	)
 	SELECT count(*) FROM gone`
 

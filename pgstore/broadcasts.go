@@ -171,7 +171,10 @@ const purgeLogSQL = `
 	)
 	SELECT more FROM page`
 
+// logLock is taken to remove rows from the log, which purges and erases do in different orders.
+const logLock = "purge broadcasts"
+
 func (t *transaction) purgeBroadcasts(limit int, more *bool) {
-	t.lock("purge broadcasts")
+	t.lock(logLock)
 	into(t.add(purgeLogSQL, params{"life": micros(store.BroadcastLife), "limit": limit}), more)
 }

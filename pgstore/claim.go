@@ -108,7 +108,7 @@ const claimSQL = `
 	SELECT (extract(epoch FROM first.due) * 1000000)::bigint, (SELECT missed FROM missed), EXISTS (SELECT FROM rules WHERE unexpected_gate),
 		coalesce(seq, 0), coalesce(taken, 0), coalesce(new_lapses, 0), coalesce(type, ''), coalesce(id, 0) < 0 AS out_of_turn,
 		coalesce((extract(epoch FROM picked.due) * 1000000)::bigint, 0), coalesce(total, 0), coalesce(bytes, 0),
-		(extract(epoch FROM expires - {now}) * 1000000)::bigint
+		(extract(epoch FROM expires - {now}) * 1000000)::bigint, coalesce((extract(epoch FROM {now} - picked.due) * 1000000)::bigint, 0)
 	FROM (SELECT min(due) AS due FROM heads) first LEFT JOIN picked ON true`
 
 const behindClaimsSQL = `
@@ -160,6 +160,7 @@ type claimedRun struct {
 	// Deliveries run in the order of their keys. The first has this one, and each
 	// further one has step more.
 	key, step    int64
+	waited       int64 // in microseconds
 	lapses       int
 	typ          string
 	expiresIn    *int64 // in microseconds; nil without a TTL
@@ -257,7 +258,9 @@ func (t *transaction) leaseByDue(c *claim, p params) {
 	var r claimedRun
 	var total, bytes int
 	var unexpectedGate bool
-	dest := []any{&c.found.due, &c.lines.missed, &unexpectedGate, &r.seq, &r.mask, &r.lapses, &r.typ, &r.outOfTurn, &r.key, &total, &bytes, &r.expiresIn}
+	dest := []any{
+		&c.found.due, &c.lines.missed, &unexpectedGate, &r.seq, &r.mask, &r.lapses, &r.typ, &r.outOfTurn, &r.key, &total, &bytes, &r.expiresIn, &r.waited,
+	}
 	each(t.add(claimSQL, p), dest, func() {
 		if unexpectedGate {
 			c.gate.method = byDue // admitSQL corrects this guess

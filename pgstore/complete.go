@@ -11,6 +11,11 @@ import (
 // Both statements that check leases take them as groups g, like those of settle.go. Their
 // arrays are hidden in subqueries for the reason that insertSQL gives.
 
+// hasErased is the condition that a message of the group g has been erased.
+const hasErased = `EXISTS (
+	SELECT FROM {schema}.cancellations k
+	WHERE k.consumer = @consumer::bigint AND k.seq BETWEEN g.block AND g.block + 63 AND k.erased AND (g.mask >> (k.seq & 63)::int) & 1 = 1 OFFSET 0)`
+
 // completeSQL trusts the transaction's snapshot only while the leases that it sees
 // have not run out, since until then nobody can have taken them over. With @checked,
 // the caller has made sure of the leases outside the transaction.
@@ -24,7 +29,7 @@ const completeSQL = `
 			WHERE g.mask & ~(
 				SELECT coalesce(bit_or(d.mask), 0) FROM {schema}.deliveries d
 				WHERE d.seq BETWEEN g.block AND g.block + 63 AND d.consumer + 0 = @consumer::bigint AND d.token = g.token AND d.due > clock_timestamp()
-			) <> 0
+			) <> 0 OR ` + hasErased + `
 		) AS current
 	), completed AS (
 		INSERT INTO {schema}.tx_completions
@@ -51,7 +56,7 @@ const leasesAreCurrentSQL = `
 		) & ~(
 			SELECT coalesce(bit_or(1::bigint << (x.seq & 63)::int), 0) FROM {schema}.tx_completions x
 			WHERE x.seq BETWEEN g.block AND g.block + 63 AND x.consumer = @consumer::bigint
-		)
+		) OR ` + hasErased + `
 	)`
 
 func (w txWriter) Complete(ctx context.Context, req store.CompleteRequest) (bool, error) {

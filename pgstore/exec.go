@@ -39,6 +39,14 @@ const (
 	// scanning is for an operator's requests that go over whole tables.
 	scanning mode = common + `, set_config('plan_cache_mode', 'force_custom_plan', true),
 		set_config('work_mem', '32MB', true), ` + flushCommit
+	// surveying is for counts and searches that go over whole tables. They may use as many
+	// parallel workers as the server's own setting allows.
+	surveying mode = common + `, set_config('plan_cache_mode', 'force_custom_plan', true), set_config('work_mem', '32MB', true),
+		set_config('synchronous_commit', 'off', true), set_config('max_parallel_workers_per_gather', NULL, true)`
+	// hashing is surveying for a grouping or join that no index serves, whatever the statistics
+	// say. A shared hash table could outgrow the little shared memory that a container has.
+	hashing mode = surveying + `, set_config('enable_nestloop', 'off', true), set_config('enable_sort', 'off', true),
+		set_config('enable_hashagg', 'on', true), set_config('enable_hashjoin', 'on', true), set_config('enable_parallel_hash', 'off', true)`
 )
 
 // transaction gathers statements for one round trip.

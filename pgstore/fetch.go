@@ -23,11 +23,15 @@ const (
 		) m`
 	pastsSQL = `
 		SELECT p.* FROM unnest(@lows::bigint[], @highs::bigint[]) r(low, high), LATERAL (
-			SELECT seq, consumer, attempts, failures, false FROM {schema}.history WHERE seq BETWEEN r.low AND r.high
+			SELECT seq, consumer, attempts, failures, false, false FROM {schema}.history WHERE seq BETWEEN r.low AND r.high
 			UNION ALL
-			SELECT seq, consumer, attempts, 0, true FROM {schema}.tx_completions WHERE seq BETWEEN r.low AND r.high
+			SELECT seq, consumer, attempts, 0, true, false FROM {schema}.tx_completions WHERE seq BETWEEN r.low AND r.high
 			OFFSET 0
-		) p`
+		) p
+		UNION ALL
+		SELECT seq, consumer, 0, 0, false, true FROM {schema}.cancellations
+		WHERE consumer = ANY (@consumers::bigint[]) AND token <> @token::bigint
+			AND seq BETWEEN (@lows::bigint[])[1] AND (@highs::bigint[])[cardinality(@highs::bigint[])]`
 )
 
 type deliveryKey struct{ seq, consumer int64 }
@@ -36,6 +40,7 @@ type deliveryKey struct{ seq, consumer int64 }
 type past struct {
 	counts    store.Counts
 	completed bool
+	cancelled bool // it was marked under an earlier lease
 }
 
 // fetch reads the messages of leased runs, each once however many consumers want it.
@@ -50,7 +55,7 @@ func (s *Store) fetch(ctx context.Context, conn *pgxpool.Conn, token int64, clai
 	if total == 0 {
 		return nil
 	}
-	msgs, pasts, err := s.read(ctx, conn, masks, total)
+	msgs, pasts, err := s.read(ctx, conn, masks, total, params{"token": token, "consumers": column(claims, func(c *claim) int64 { return c.id })})
 	if err != nil {
 		return err
 	}
@@ -69,6 +74,9 @@ func (s *Store) fetch(ctx context.Context, conn *pgxpool.Conn, token int64, clai
 			case p.completed || !found:
 				// Its handler committed the completion, and died before the run was told.
 				withheld = append(withheld, store.Outcome{Lease: lease, Action: store.Complete})
+			case p.cancelled:
+				// This ends it, as any outcome but a completion would.
+				withheld = append(withheld, store.Outcome{Lease: lease, Action: store.Release, Counts: p.counts})
 			case e.run.expiresIn != nil && *e.run.expiresIn <= 0:
 				// No sweep has run yet, or it expired just after the sweep.
 				withheld = append(withheld, store.Outcome{Lease: lease, Action: store.Expire, Counts: p.counts})
@@ -80,7 +88,7 @@ func (s *Store) fetch(ctx context.Context, conn *pgxpool.Conn, token int64, clai
 				msg.Type = e.run.typ
 				res.Deliveries = append(res.Deliveries, store.Delivery{
 					Lease: lease, Message: msg, Counts: p.counts, ProbesConsumer: c.gate.held, ProbesTenant: e.run.probesTenant,
-					ExpiresIn: timeLeft(e.run.expiresIn), Joins: c.batch() > 1 && e.key == open,
+					ExpiresIn: timeLeft(e.run.expiresIn), Waited: durationOf(e.run.waited), Joins: c.batch() > 1 && e.key == open,
 				})
 				open = e.key
 			}
@@ -130,14 +138,13 @@ type fetched struct {
 	store.Message
 }
 
-// read returns the messages that the masks name, by rising number, and their pasts.
-func (s *Store) read(ctx context.Context, conn *pgxpool.Conn, masks map[int64]int64, sizeHint int) ([]fetched, map[deliveryKey]past, error) {
+// read returns the messages that the masks name, by rising number, and their pasts. It adds
+// its ranges to the claim's token and consumers.
+func (s *Store) read(ctx context.Context, conn *pgxpool.Conn, masks map[int64]int64, sizeHint int, ranges params) ([]fetched, map[deliveryKey]past, error) {
 	blocks := slices.Sorted(maps.Keys(masks))
-	ranges := params{
-		"lows":  column(blocks, func(b int64) int64 { return firstOf(b, masks[b]) }),
-		"highs": column(blocks, func(b int64) int64 { return lastOf(b, masks[b]) }),
-		"masks": column(blocks, func(b int64) int64 { return masks[b] }),
-	}
+	ranges["lows"] = column(blocks, func(b int64) int64 { return firstOf(b, masks[b]) })
+	ranges["highs"] = column(blocks, func(b int64) int64 { return lastOf(b, masks[b]) })
+	ranges["masks"] = column(blocks, func(b int64) int64 { return masks[b] })
 	t := s.begin(relaxed)
 
 	msgs := make([]fetched, 0, sizeHint)
@@ -148,10 +155,13 @@ func (s *Store) read(ctx context.Context, conn *pgxpool.Conn, masks map[int64]in
 	pasts := map[deliveryKey]past{}
 	var key deliveryKey
 	var p past
-	each(t.add(pastsSQL, ranges), []any{&key.seq, &key.consumer, &p.counts.Attempts, &p.counts.Failures, &p.completed}, func() {
-		if !pasts[key].completed {
-			pasts[key] = p
+	each(t.add(pastsSQL, ranges), []any{&key.seq, &key.consumer, &p.counts.Attempts, &p.counts.Failures, &p.completed, &p.cancelled}, func() {
+		known := pasts[key]
+		if !p.completed && !p.cancelled {
+			known.counts = p.counts
 		}
+		known.completed, known.cancelled = known.completed || p.completed, known.cancelled || p.cancelled
+		pasts[key] = known
 	})
 	if err := t.commitOn(ctx, conn); err != nil {
 		return nil, nil, err

@@ -132,7 +132,9 @@ const collapseSQL = `
 	), debounce AS MATERIALIZED (
 		SELECT quiet * {us} AS quiet, max_wait * {us} AS max_wait FROM {schema}.consumers WHERE id = @consumer::bigint
 	), line AS (
-		SELECT d.*, d.state <> {leased} AND d.seq < max(d.seq) OVER of_type AS outdated,
+		SELECT d.*, d.state <> {leased} AND d.seq < max(d.seq) FILTER (WHERE d.state <> {leased} OR NOT EXISTS (
+				SELECT FROM {schema}.cancellations k WHERE k.consumer = d.consumer AND k.seq = d.seq AND k.erased OFFSET 0
+			)) OVER of_type AS outdated,
 			CASE WHEN d.waits_since IS NOT NULL AND d.state <> {leased} THEN min(d.waits_since) FILTER (WHERE d.state <> {leased}) OVER of_type END AS earliest
 		FROM (SELECT DISTINCT unnest(keys) AS key FROM taken) touched, LATERAL (
 			SELECT * FROM {schema}.deliveries d WHERE d.consumer = @consumer::bigint AND d.key = touched.key OFFSET 0

@@ -29,11 +29,15 @@ var (
 	publishSQL string
 	//go:embed migrations/004_sharing_indexes.sql
 	sharingIndexesSQL string
+	//go:embed migrations/005_operating.sql
+	operatingSQL string
+	//go:embed migrations/006_operating_indexes.sql
+	operatingIndexesSQL string
 )
 
 // migrations only add, so a process runs on a schema newer than it knows. One that
 // has to shut older releases out raises the default of migrations.oldest.
-var migrations = []string{initialSQL, fleetSQL, sharingSQL + "\n" + publishSQL, sharingIndexesSQL}
+var migrations = []string{initialSQL, fleetSQL, sharingSQL + "\n" + publishSQL, sharingIndexesSQL, operatingSQL, operatingIndexesSQL}
 
 const (
 	migrateLimit = 10 * time.Minute

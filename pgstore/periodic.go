@@ -17,7 +17,7 @@ const defineSQL = `
 
 const moveMarkSQL = `
 	WITH moved AS (
-		UPDATE {schema}.periodic SET mark = @due::timestamptz
+		UPDATE {schema}.periodic SET mark = @due::timestamptz, fired = @due::timestamptz
 		WHERE name = @name::text AND mark < @due::timestamptz AND @due::timestamptz <= {now}
 		RETURNING 1
 	)

@@ -19,8 +19,12 @@ import (
 	"github.com/msgflux-go/msgflux/store"
 )
 
-// ownConns is the size of the store's own pool. LISTEN takes one more.
-const ownConns = 3
+const (
+	// ownConns is the size of the store's own pool. LISTEN takes one more, and so does counting.
+	ownConns = 3
+	// countingIdle is how long the connection for counting stays open after its last use.
+	countingIdle = 20 * time.Second
+)
 
 // Store is a [store.Store] on PostgreSQL. It is safe for concurrent use, also by
 // several buses.
@@ -31,9 +35,12 @@ type Store struct {
 	// must go on while the application holds all of pool: renewals, outcomes,
 	// wake-ups and look-ups on behalf of an open transaction.
 	pool, own *pgxpool.Pool
-	ownsPool  bool
-	open      context.Context // ends at Close
-	close     context.CancelFunc
+	// counting carries the counts of backlogs. They too must go on while pool is busy,
+	// and take too long to share own.
+	counting *pgxpool.Pool
+	ownsPool bool
+	open     context.Context // ends at Close
+	close    context.CancelFunc
 
 	routes     atomic.Pointer[routes]
 	reaped     atomic.Pointer[time.Time]
@@ -67,7 +74,7 @@ func Open(ctx context.Context, url string, opts ...Option) (*Store, error) {
 }
 
 // New is [Open] on a pool that the application keeps. The store holds none of
-// its connections while a handler runs. Beside the pool it opens up to four
+// its connections while a handler runs. Beside the pool it opens up to five
 // connections of its own, with the same configuration, which [Store.Close] closes.
 func New(ctx context.Context, pool *pgxpool.Pool, opts ...Option) (*Store, error) {
 	if pool == nil {
@@ -82,11 +89,18 @@ func newStore(ctx context.Context, pool *pgxpool.Pool, ownCfg *pgxpool.Config, o
 		return nil, err
 	}
 	ownCfg.MaxConns, ownCfg.MinConns, ownCfg.MinIdleConns = ownConns, 0, 0
+	countingCfg := ownCfg.Copy()
+	countingCfg.MaxConns, countingCfg.MaxConnIdleTime = 1, countingIdle
 	own, err := newPool(ctx, ownCfg)
 	if err != nil {
 		return nil, err
 	}
-	s := &Store{cfg: cfg, schema: newSchema(cfg.schema), pool: pool, own: own}
+	counting, err := newPool(ctx, countingCfg)
+	if err != nil {
+		own.Close()
+		return nil, err
+	}
+	s := &Store{cfg: cfg, schema: newSchema(cfg.schema), pool: pool, own: own, counting: counting}
 	s.open, s.close = context.WithCancel(context.Background())
 	s.routes.Store(new(routes)) // out of date, so the first insert loads them
 	s.reaped.Store(new(time.Now()))
@@ -113,6 +127,7 @@ func (s *Store) Close() error {
 	// Each pool may wait a moment for a silent host, so they close side by side.
 	var closing sync.WaitGroup
 	closing.Go(s.own.Close)
+	closing.Go(s.counting.Close)
 	if s.ownsPool {
 		closing.Go(s.pool.Close)
 	}
@@ -126,6 +141,7 @@ func (s *Store) Capabilities() store.Capabilities {
 		Scheduler: scheduler{s}, Leaser: leaser{s}, Transactions: transactions{s},
 		Keys: keys{s}, Periodic: periodic{s}, Admin: admin{s}, Fleet: fleet{s}, Sharing: sharing{s}, Holds: holds{s},
 		Expiry: expiry{}, BatchCompleter: transactions{s}, Broadcasts: broadcasts{s}, Debouncer: debouncer{s},
+		History: history{s}, Inspector: inspector{s}, Operator: operator{s},
 	}
 	if !s.cfg.noNotify {
 		caps.Wakeups = wakeups{s}

@@ -176,10 +176,13 @@ func (s *Store) Purge(ctx context.Context, req store.PurgeRequest) (res store.Pu
 	}
 
 	var cancelled int
-	var reopened, moreBroadcasts bool
+	var reopened, moreBroadcasts, moreMarks bool
+	var dead []uncaused
 	t := s.begin(relaxed)
 	into(t.add(purgeRecordsSQL, p), &res.More, &reopened)
 	t.purgeBroadcasts(req.Limit, &moreBroadcasts)
+	t.clearMarks(req.Limit, &moreMarks)
+	t.findUncaused(req.Limit, &dead)
 	p["limit"] = req.Limit - res.Removed
 	into(t.add(purgeCancelledSQL, p), &cancelled)
 	if err := t.commit(ctx, s.pool, "purge"); err != nil {
@@ -191,7 +194,11 @@ func (s *Store) Purge(ctx context.Context, req store.PurgeRequest) (res store.Pu
 			return res, err
 		}
 	}
-	if res.Removed += cancelled; res.More || moreBroadcasts || res.Removed == req.Limit {
+	given, err := s.giveCauses(ctx, dead)
+	if err != nil {
+		return res, err
+	}
+	if res.Removed += cancelled; res.More || moreBroadcasts || moreMarks || given == req.Limit || res.Removed == req.Limit {
 		res.More = true
 		return res, nil
 	}

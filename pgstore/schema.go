@@ -55,6 +55,7 @@ var numbers = map[string]int64{
 	"{expiry_page}":  expiryPage,
 	"{probe_search}": store.ProbeSearch,
 	"{kept_errors}":  store.KeptErrors,
+	"{exact_up_to}":  store.ExactUpTo,
 	"{schedules}":    0, // in place of a consumer, in the rewinds table
 }
 

@@ -47,8 +47,8 @@ const settleSQL = `
 			d.mask & g.mask AS leaving, d.mask & g.mask & ~x.completed AS current,
 			d.mask & g.mask & CASE WHEN g.action IN ({complete}, {expire}) THEN -1 ELSE x.completed END AS ended
 		FROM unnest(@blocks::bigint[], @tokens::bigint[], @consumers::bigint[], @masks::bigint[], @first_parts::int[], @last_parts::int[], @actions::int[],
-				@has_history::boolean[], @attempts::bigint[], @failures::bigint[], @lapses::int[], @errors::text[])
-				WITH ORDINALITY g(block, token, consumer, mask, first_part, last_part, action, has_history, attempts, failures, lapses, error, n),
+				@has_history::boolean[], @attempts::bigint[], @failures::bigint[], @lapses::int[], @errors::text[], @causes::text[])
+				WITH ORDINALITY g(block, token, consumer, mask, first_part, last_part, action, has_history, attempts, failures, lapses, error, cause, n),
 			LATERAL (
 				SELECT coalesce(bit_or(1::bigint << (x.seq & 63)::int), 0) AS completed FROM {schema}.tx_completions x
 				WHERE x.seq BETWEEN g.block AND g.block + 63 AND x.consumer = g.consumer
@@ -90,13 +90,14 @@ const settleSQL = `
 		INSERT INTO {schema}.touched_keys (consumer, keys)
 		SELECT consumer, array_agg(key) FROM hit WHERE key IS NOT NULL GROUP BY consumer
 	), recorded AS (
-		INSERT INTO {schema}.history AS h (seq, consumer, attempts, failures, type, ending, errors, errors_at)
+		INSERT INTO {schema}.history AS h (seq, consumer, attempts, failures, type, ending, cause, cause_at, errors, errors_at)
 		SELECT first, consumer, attempts, failures, type, CASE action WHEN {bury} THEN 'dead' WHEN {expire} THEN 'expired' END,
+			nullif(cause, ''), CASE action WHEN {bury} THEN (extract(epoch FROM {now}) * 1000000)::bigint END,
 			CASE WHEN action IN ({fail}, {bury}) OR error <> '' THEN ARRAY[error] ELSE '{}' END,
 			CASE WHEN action IN ({fail}, {bury}) OR error <> '' THEN ARRAY[(extract(epoch FROM {now}) * 1000000)::bigint] ELSE '{}' END
 		FROM parts WHERE has_history
 		ON CONFLICT (seq, consumer) DO UPDATE SET
-			attempts = excluded.attempts, failures = excluded.failures, ending = excluded.ending,
+			attempts = excluded.attempts, failures = excluded.failures, ending = excluded.ending, cause = excluded.cause, cause_at = excluded.cause_at,
 			errors = (excluded.errors || h.errors)[1:{kept_errors}],
 			errors_at = (excluded.errors_at || h.errors_at)[1:{kept_errors}]
 	), refunded AS (
@@ -121,7 +122,7 @@ type groupKey struct {
 	consumer     string
 	action       store.Action
 	counts       store.Counts
-	cause        string
+	failure      string
 	hasHistory   bool
 }
 
@@ -167,7 +168,8 @@ func (s *Store) write(ctx context.Context, doing, template string, list []*group
 	var n, current int64
 	t := s.begin(relaxed)
 	t.add(lockHeldSQL, p)
-	each(t.add(template, p), []any{&n, &current}, func() { list[n-1].current = current })
+	t.endMarked(list, p)
+	each(t.add(template, p), []any{&n, &current}, func() { list[n-1].current |= current })
 	if err := t.commit(ctx, s.own, doing); err != nil {
 		return res, err
 	}
@@ -199,7 +201,7 @@ func groupOutcomes(outcomes []store.Outcome) []*group {
 			gs.add(o.Lease, groupKey{action: o.Action, counts: store.Counts{Lapses: o.Counts.Lapses}})
 			continue
 		}
-		g := gs.add(o.Lease, groupKey{action: o.Action, counts: o.Counts, cause: o.Error, hasHistory: true})
+		g := gs.add(o.Lease, groupKey{action: o.Action, counts: o.Counts, failure: o.Error, hasHistory: true})
 		g.parts = append(g.parts, part{o.Lease.Seq, micros(o.Delay)})
 	}
 	for _, g := range gs.list {
@@ -228,6 +230,7 @@ func (s *Store) Settle(ctx context.Context, req store.SettleRequest) (store.Fenc
 		"attempts":    column(list, func(g *group) int64 { return int64(g.counts.Attempts) }),
 		"failures":    column(list, func(g *group) int64 { return int64(g.counts.Failures) }),
 		"lapses":      column(list, func(g *group) int32 { return int32(min(g.counts.Lapses, 1<<30)) }),
-		"errors":      column(list, func(g *group) string { return g.cause }),
+		"errors":      column(list, func(g *group) string { return g.failure }),
+		"causes":      column(list, causeOf),
 	})
 }

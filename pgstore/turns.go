@@ -124,7 +124,7 @@ const turnsSQL = `
 				FROM walk OFFSET 0
 			) p,
 			LATERAL (
-				SELECT ctid AS tid, seq, id, mask, since, size, lapses, state, type, tenant, expires FROM {schema}.deliveries d
+				SELECT ctid AS tid, seq, id, mask, due, since, size, lapses, state, type, tenant, expires FROM {schema}.deliveries d
 				WHERE p.places > 0 AND d.ctid = p.tid OFFSET 0 FOR UPDATE SKIP LOCKED
 			) d
 		WHERE d.tid = p.tid
@@ -165,13 +165,13 @@ const turnsSQL = `
 	)
 	SELECT cut_short, coalesce(seq, 0), coalesce(taken, 0), coalesce(new_lapses, 0), coalesce(type, ''), coalesce(id, 0) < 0 AS out_of_turn,
 		hold IS NOT NULL, coalesce((below + 1) << 32 | rank, 0), coalesce(places, 0), coalesce(places * size, 0),
-		(extract(epoch FROM expires - {now}) * 1000000)::bigint
+		(extract(epoch FROM expires - {now}) * 1000000)::bigint, greatest((extract(epoch FROM {now} - due) * 1000000)::bigint, 0)
 	FROM summary LEFT JOIN picked ON true`
 
 func (t *transaction) leaseByTurn(c *claim, p params) {
 	r := claimedRun{step: 1 << 32}
 	var places, bytes int
-	dest := []any{&c.gate.cutShort, &r.seq, &r.mask, &r.lapses, &r.typ, &r.outOfTurn, &r.probesTenant, &r.key, &places, &bytes, &r.expiresIn}
+	dest := []any{&c.gate.cutShort, &r.seq, &r.mask, &r.lapses, &r.typ, &r.outOfTurn, &r.probesTenant, &r.key, &places, &bytes, &r.expiresIn, &r.waited}
 	each(t.add(turnsSQL, p), dest, func() { c.keep(r, c.total+places, c.bytes+bytes) })
 	t.placeTenants(p)
 }

@@ -37,7 +37,9 @@ var ballast = map[string]string{
 	"dead letters": `
 		INSERT INTO messages SELECT seq, now(), 0, 0, 0, false, 'dead ' || seq, 'job', NULL, int8send(BROKEN), NULL, PAYLOAD FROM new;
 		INSERT INTO deliveries (seq, mask, consumer, due, since, size, state, type) SELECT seq, 1, BROKEN, now(), now(), 1, 5, 'job' FROM new;
-		INSERT INTO history SELECT seq, BROKEN, 1, 1, 'job', 'dead', '{boom}', '{1}' FROM new`,
+		INSERT INTO history SELECT seq, BROKEN, 1, 1, 'job', 'dead', '{boom}', '{1}', 'boom', 1 FROM new`,
+	"earlier figures": `
+		INSERT INTO figures (step, start, consumer) SELECT 60, (extract(epoch FROM now())::bigint / 60 - 10 - seq / 64 % 1000) * 60, 'gone ' || seq FROM new`,
 	"waiting schedules": `
 		INSERT INTO messages SELECT NULL, now() + (ARRAY[24, -1, -1])[seq / 64 % 3 + 1] * interval '1 hour', 0, 0, 0, seq / 64 % 3 = 2,
 			'schedule ' || seq, (ARRAY['job', 'unheard', 'archived'])[seq / 64 % 3 + 1], NULL, NULL, NULL, PAYLOAD FROM new`,

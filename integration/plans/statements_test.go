@@ -18,6 +18,18 @@ var unmeasured = map[string]string{
 	"discardRunsSQL": "it looks through all unfinished deliveries when an operator unsubscribes a consumer",
 	"runsLeftSQL":    "it goes with discardRunsSQL",
 
+	"countBacklogsSQL":   "its work is to count all unfinished deliveries, once a minute",
+	"countDeadSQL":       "an operator asks it to count all dead letters",
+	"countSchedulesSQL":  "an operator asks it to count all schedules",
+	"countWaitingSQL":    "an operator asks it to count a consumer's backlog",
+	"tenantsSQL":         "it goes with countWaitingSQL",
+	"farRunsSQL":         "it looks through all unfinished deliveries where the next few did not fill an operator's page",
+	"farKeySQL":          "it does the same for one key",
+	"farDeadKeySQL":      "it does the same for one key's dead letters",
+	"retainedSQL":        "it counts up to 100,000 messages, for the progress of a backfill",
+	"eraseHoldErrorsSQL": "any hold may have an erased message's error",
+	"namedBySQL":         "any note of touched keys may have an erased key",
+
 	"createVersionsSQL": "it is part of a migration",
 	"defaultVersionSQL": "it is part of a migration",
 	"recordVersionSQL":  "it is part of a migration",

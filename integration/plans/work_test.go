@@ -51,6 +51,8 @@ func (p *process) work() costs {
 	p.schedules()
 	p.transactions()
 	p.operate()
+	p.actions()
+	p.figures()
 	p.checksBehindCursors()
 	p.purge(30 + 1 + 25 + 11 + 3)
 	p.fairDeliveries()
