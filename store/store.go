@@ -85,8 +85,9 @@ type Store interface {
 
 	// Renew makes each lease last for the request's duration from now. A lease
 	// that has lapsed but was not taken over is renewed like any other. A store
-	// may also extend other leases that carry the same token. A repeat is
-	// harmless.
+	// may also extend other leases that carry the same token. It may skip a
+	// delivery that an open [TxWriter.Complete] has locked, if no claim can take that
+	// meanwhile. A repeat is harmless.
 	//
 	// Renewal keeps running handlers alive, so it must not queue behind the
 	// application's use of a shared connection pool.

@@ -46,8 +46,9 @@ type Transactions interface {
 //
 // An open transaction holds up only calls that are about the ids which it has
 // used, unless the database has only one writer. That goes for the isolation level
-// that applications get by default. So a writer must not lock a range of ids, as
-// MySQL does for a locking read or an update that finds no row.
+// that applications get by default. So a writer must not ask for a lock on a range of
+// ids, as a locking read or an update that finds no row does in MySQL. A range that the
+// database locks now and then of its own accord, as InnoDB may when it splits a page, is allowed.
 type TxWriter interface {
 	// A store without a [Scheduler] returns errors.ErrUnsupported from these.
 	ScheduleWriter
