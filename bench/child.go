@@ -21,7 +21,10 @@ const childVariable = "MSGFLUX_BENCH_CHILD"
 const childReady = "ready\n"
 
 // childContestants is what a child can run, by label.
-var childContestants = map[string]contestant{labelFlux: flux{}, labelRiver: tunedRiver{}, labelWatermill: tunedWatermill{}}
+var childContestants = map[string]contestant{
+	labelFlux: flux{}, labelRiver: tunedRiver{}, labelWatermill: tunedWatermill{},
+	labelBroadcast: flux{broadcast: true}, labelEndless: endless{},
+}
 
 type childSpec struct {
 	Contestant string

@@ -23,12 +23,16 @@ type flux struct {
 	consumerOptions []msgflux.ConsumerOption
 	// mixed makes every second consumer at-most-once.
 	mixed bool
+	// broadcast makes the consumers get broadcasts.
+	broadcast bool
 	// keys is the number of keys that single publishes take in turn.
 	keys int64
 	// inTx gives each single publish a transaction of the application's.
 	inTx bool
 	// prepare adds to the bus before it starts.
 	prepare func(*msgflux.Bus) error
+	// watchClaim, if set, is told of each claim that succeeds.
+	watchClaim func(began time.Time, res store.ClaimResult)
 }
 
 type fluxQueue struct {
@@ -59,6 +63,9 @@ func (f flux) start(ctx context.Context, target string, handlers ...handler) (_ 
 		if q.store, err = openStore(ctx, target); err != nil {
 			return nil, err
 		}
+		if f.watchClaim != nil {
+			q.store = watchedStore{q.store, f.watchClaim}
+		}
 		options = append(options, msgflux.WithStore(q.store))
 	}
 	if q.bus, err = msgflux.New(options...); err != nil {
@@ -68,6 +75,8 @@ func (f flux) start(ctx context.Context, target string, handlers ...handler) (_ 
 		semantics := msgflux.AtLeastOnce
 		if target == "" || f.mixed && i%2 == 1 {
 			semantics = msgflux.AtMostOnce
+		} else if f.broadcast {
+			semantics = msgflux.Broadcast
 		}
 		consume := func(_ context.Context, m message) error { h(m.ID, time.Now()); return nil }
 		if err := msgflux.Register(q.bus, consumerName(i), semantics, consume, f.consumerOptions...); err != nil {
@@ -130,6 +139,20 @@ func (q *fluxQueue) publish(ctx context.Context, msgs []message) error {
 	default:
 		return q.bus.Publish(ctx, msgs[0])
 	}
+}
+
+type watchedStore struct {
+	store.Store
+	watchClaim func(time.Time, store.ClaimResult)
+}
+
+func (s watchedStore) Claim(ctx context.Context, req store.ClaimRequest) (store.ClaimResult, error) {
+	began := time.Now()
+	res, err := s.Store.Claim(ctx, req)
+	if err == nil {
+		s.watchClaim(began, res)
+	}
+	return res, err
 }
 
 // sideMessage is a second type, for load beside that which is measured.

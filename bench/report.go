@@ -72,6 +72,11 @@ func writeOutcome(w io.Writer, o outcome) {
 	}
 	writeTable(w, heading, rows)
 
+	if len(o.details) > 0 {
+		fmt.Fprintln(w)
+		writeDetails(w, o)
+	}
+
 	rows = nil
 	for _, g := range o.goals {
 		rows = append(rows, goalRow(o, g))
@@ -80,6 +85,22 @@ func writeOutcome(w io.Writer, o outcome) {
 		fmt.Fprintln(w)
 		writeTable(w, goalHeading, rows)
 	}
+}
+
+func writeDetails(w io.Writer, o outcome) {
+	heading := []string{""}
+	for _, e := range o.entrants {
+		heading = append(heading, e.label)
+	}
+	var rows [][]string
+	for _, m := range o.details {
+		row := []string{string(m)}
+		for _, e := range o.entrants {
+			row = append(row, summary(o.values(e.label, m)))
+		}
+		rows = append(rows, row)
+	}
+	writeTable(w, heading, rows)
 }
 
 // writeTargets repeats in one table every goal that has a target.

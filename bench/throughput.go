@@ -112,25 +112,10 @@ func (l load) endToEnd() drive {
 // work, and measures from the start of its first handler call to the end of its last.
 func drain(c contestant, backlog int, work time.Duration) measure {
 	return func(ctx context.Context, t *trial) (figures, error) {
-		// This warms up, and leaves the subscription for which the backlog is kept.
-		warm := drive(func(ctx context.Context, t *trial, publish publishFunc) (figures, error) {
-			if _, err := bulk.timeWave(ctx, t, publish, t.scaled(2000)); err != nil {
-				return nil, err
-			}
-			return nil, t.running.close(ctx)
-		})
-		if _, err := warm.on(c)(ctx, t); err != nil {
-			return nil, err
-		}
-		publish, err := t.open(ctx, c)
+		w, err := t.storeBacklog(ctx, c, t.scaled(backlog))
 		if err != nil {
 			return nil, err
 		}
-		w := t.tally.expect(t.scaled(backlog))
-		if err := cmp.Or(bulk.send(ctx, publish, w.first, w.size), t.running.close(ctx)); err != nil {
-			return nil, err
-		}
-
 		peak, opened := watchHeap(), time.Now()
 		_, err = t.open(ctx, c, t.tally.handlers()[0].taking(work))
 		if err == nil {
@@ -139,6 +124,31 @@ func drain(c contestant, backlog int, work time.Duration) measure {
 		first, last := w.span()
 		return figures{rate: perSecond(w.size, last.Sub(first)+work), heapPeak: peak(), untilFirst: milliseconds(first.Sub(opened))}, err
 	}
+}
+
+// subscribe warms a contestant up and stops it. That leaves the subscription for which a backlog is kept.
+func (t *trial) subscribe(ctx context.Context, c contestant) error {
+	publish, err := t.open(ctx, c, t.tally.handlers()...)
+	if err != nil {
+		return err
+	}
+	if _, err := bulk.timeWave(ctx, t, publish, t.scaled(2000)); err != nil {
+		return err
+	}
+	return t.running.close(ctx)
+}
+
+// storeBacklog leaves a wave of n messages waiting for the contestant's consumer, with nothing running.
+func (t *trial) storeBacklog(ctx context.Context, c contestant, n int) (*wave, error) {
+	if err := t.subscribe(ctx, c); err != nil {
+		return nil, err
+	}
+	publish, err := t.open(ctx, c)
+	if err != nil {
+		return nil, err
+	}
+	w := t.tally.expect(n)
+	return w, cmp.Or(bulk.send(ctx, publish, w.first, w.size), t.running.close(ctx))
 }
 
 func perSecond(n int, took time.Duration) float64 { return float64(n) / took.Seconds() }

@@ -11,7 +11,7 @@ import (
 
 const (
 	// trialLimit bounds one trial, and cleanupLimit the clearing up after it.
-	trialLimit   = 5 * time.Minute
+	trialLimit   = 15 * time.Minute
 	cleanupLimit = time.Minute
 )
 

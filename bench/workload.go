@@ -20,6 +20,7 @@ const (
 	p99         metric = "p99, ms"
 	slowest     metric = "max, ms"
 	slowestRead metric = "slowest read, ms"
+	slowestPage metric = "slowest page, ms"
 	p50Unread   metric = "median before, ms"
 	elapsed     metric = "time, ms"
 	roundTrip   metric = "round trip, ms"
@@ -49,6 +50,8 @@ type workload struct {
 	// headline, if set, puts the first metric in the chart under this caption.
 	headline string
 	metrics  []metric
+	// details are further metrics, too many for columns. They get a table of their own, with a row for each.
+	details  []metric
 	entrants []entrant
 	goals    []goal
 }
@@ -66,7 +69,7 @@ type entrant struct {
 
 // workloads lists them all, in the report's order.
 func workloads() []workload {
-	return slices.Concat(peerWorkloads(), strainWorkloads(), featureWorkloads(), keyWorkloads(), burstWorkloads(), sharingWorkloads())
+	return slices.Concat(peerWorkloads(), strainWorkloads(), featureWorkloads(), keyWorkloads(), burstWorkloads(), sharingWorkloads(), handlingWorkloads())
 }
 
 // outcome holds a workload's trials so far, by entrant's label.
