@@ -94,6 +94,7 @@ func TestAProcessCutOffPastItsLeaseHearsOfItsGap(t *testing.T) {
 func TestKilledBroadcastProcessesLeaveNoRows(t *testing.T) {
 	const processes, atOnce = 200, 10
 	r := newRig(t, newPostgres(t), cache)
+	firstMinute := time.Now().Truncate(time.Minute)
 	comeAndDie := func(round, n int) {
 		workers := r.spawn(n, spec{Lease: r.shortLease})
 		heard := fmt.Sprint("heard-", round)
@@ -122,7 +123,11 @@ func TestKilledBroadcastProcessesLeaveNoRows(t *testing.T) {
 	r.until("no table has more rows than before", func() bool {
 		after = r.purgeAndCount()
 		for table, n := range after {
-			if n > before[table] {
+			allowed := before[table]
+			if table == "counted_minutes" { // it has a row for each recent minute, however many processes there are
+				allowed = 1 + int(time.Since(firstMinute)/time.Minute)
+			}
+			if n > allowed {
 				return false
 			}
 		}
