@@ -104,9 +104,11 @@ func (o *operator) reads() []look {
 				return err
 			}
 		}
+		// In the report, "failed" would read as a trial that has failed.
+		name := strings.Replace(string(state), string(store.Failed), "retrying", 1)
 		looks = append(looks,
-			read("Deliveries by consumer, "+string(state), list(admin.DeliveryFilter{Consumer: troubled, State: state})),
-			read("Deliveries by key, "+string(state), list(admin.DeliveryFilter{Key: troubled, State: state})))
+			read("Deliveries by consumer, "+name, list(admin.DeliveryFilter{Consumer: troubled, State: state})),
+			read("Deliveries by key, "+name, list(admin.DeliveryFilter{Key: troubled, State: state})))
 	}
 	return looks
 }
