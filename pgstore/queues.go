@@ -3,6 +3,8 @@ package pgstore
 import (
 	"context"
 	"time"
+
+	"github.com/msgflux-go/msgflux/internal/loop"
 )
 
 // Publishers and outcomes know nothing of fairness, and write their runs unsorted. The
@@ -19,6 +21,9 @@ const (
 	// sortPage is how many are sorted at a time in the background, and how many runs are
 	// unsorted at a time.
 	sortPage = 1024
+	// sortRest is the pause after each such page. Without it the consumer's lock would never
+	// be free during a long backlog, and every claim would wait for a page.
+	sortRest = 5 * time.Millisecond
 )
 
 // sortSQL sorts a page of the oldest runs of each type. If that leaves any, then with
@@ -222,7 +227,7 @@ func (s *Store) sortBacklog(c *claim) {
 			ctx, cancel := context.WithTimeout(s.open, checkTimeout)
 			err := t.commit(ctx, s.pool, "sort a backlog")
 			cancel()
-			if err != nil {
+			if err != nil || more && !loop.Sleep(s.open, sortRest) {
 				return
 			}
 			from.from.due = timeOrZero(firstDue)
