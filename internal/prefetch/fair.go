@@ -15,7 +15,19 @@ import (
 const (
 	fairHorizon = 32 * time.Millisecond
 	fairClaims  = 3
+	// Handlers that are quicker than this spend most of their time waiting for claims, so little
+	// stays queued. Their horizon covers twice as many claims, which makes each one larger.
+	quickDispatch = time.Millisecond
 )
+
+// fairReach is the horizon of a fair consumer whose claims and dispatches take so long.
+func fairReach(claim, dispatch time.Duration) time.Duration {
+	reach := fairClaims * claim
+	if dispatch < quickDispatch {
+		reach *= 2
+	}
+	return min(max(fairHorizon, reach), horizon)
+}
 
 // order holds a queue's items. PopFront takes the one to start next, and PopBack one that
 // would start late. Both return nil if there is none.

@@ -133,7 +133,7 @@ func (q *Queue) turnover(now time.Time) int {
 	if q.exact(now) {
 		n = 0
 	} else if q.fair != nil {
-		n = int(int64(n) * int64(min(max(fairHorizon, fairClaims*q.claimTime), horizon)) / int64(horizon))
+		n = int(int64(n) * int64(fairReach(q.claimTime, q.meter.average)) / int64(horizon))
 	}
 	q.lastTurnover = min(n, maxTurnover)
 	return q.lastTurnover
