@@ -7,28 +7,30 @@ import (
 	"github.com/msgflux-go/msgflux/store"
 )
 
-// Counting a million dead letters is quick while they fall into few groups. If they have
-// nearly as many causes, only a sample of them is grouped.
+// groupStride says that one in so many dead letters is counted, where more than ExactUpTo match.
+// Grouping a million takes over a second, and far longer if each has a cause of its own.
+const groupStride = 10
+
+// Both statements group one in @stride of the matching dead letters. Every row also says how
+// many they went through. The first stops just past ExactUpTo. The second has no limit,
+// since one keeps parallel workers from sharing the grouping.
 const (
-	// manyGroups is how many groups the first ExactUpTo dead letters must have for that.
-	manyGroups = store.ExactUpTo / 10
-	// groupStride says that the sample is one in so many.
-	groupStride = 10
+	firstDeadGroupsSQL = deadGroupsHead + ` LIMIT {exact_up_to} + 1` + deadGroupsTail
+	deadGroupsSQL      = deadGroupsHead + deadGroupsTail
 )
 
-// deadGroupsSQL groups one in @stride of the matching dead letters, and no more than @most if
-// that is set. Every row also says how many it went through, and how many groups they have.
-const deadGroupsSQL = `
+const deadGroupsHead = `
 	SELECT name, type, cause, (SELECT errors[1] FROM {schema}.history h WHERE h.seq = g.seq AND h.consumer = g.consumer),
-		n, first, last, letters::bigint, groups
+		n, first, last, letters::bigint
 	FROM (
 		SELECT consumer, type, cause, max(seq) AS seq, count(*) AS n, min(at) AS first, max(at) AS last,
-			sum(count(*)) OVER () AS letters, count(*) OVER () AS groups
+			sum(count(*)) OVER () AS letters
 		FROM (
 			SELECT h.consumer, h.type, h.seq, ` + deadCause + ` AS cause, h.errors_at[1] AS at FROM {schema}.history h
 			WHERE (@stride::int = 1 OR hashint8(h.seq) % @stride::int = 0) AND h.ending = 'dead' AND ` + deadMatches + `
-				AND (@id::text = '' OR h.seq = (SELECT seq FROM {schema}.messages WHERE id = @id::text))
-			LIMIT @most::bigint
+				AND (@id::text = '' OR h.seq = (SELECT seq FROM {schema}.messages WHERE id = @id::text))`
+
+const deadGroupsTail = `
 		) h
 		GROUP BY 1, 2, 3
 	) g
@@ -36,29 +38,25 @@ const deadGroupsSQL = `
 	ORDER BY g.n DESC, c.name, g.type, g.cause LIMIT @limit::int`
 
 func (s admin) DeadGroups(ctx context.Context, req store.DeadGroupsRequest) ([]store.DeadGroup, error) {
-	list, letters, groups, err := s.group(ctx, req, 1, new(int64(store.ExactUpTo+1)))
+	list, letters, err := s.group(ctx, firstDeadGroupsSQL, req, 1)
 	if err != nil || letters <= store.ExactUpTo {
 		return list, err
 	}
-	stride := int64(1)
-	if groups > manyGroups {
-		stride = groupStride
-	}
-	list, _, _, err = s.group(ctx, req, stride, nil)
+	list, _, err = s.group(ctx, deadGroupsSQL, req, groupStride)
 	return list, err
 }
 
-func (s admin) group(ctx context.Context, req store.DeadGroupsRequest, stride int64, most *int64) (list []store.DeadGroup, letters, groups int64, err error) {
+func (s admin) group(ctx context.Context, template string, req store.DeadGroupsRequest, stride int64) (list []store.DeadGroup, letters int64, err error) {
 	g := store.DeadGroup{Estimated: stride > 1}
 	var sampled, first, last int64
 	p := filterParams(req.Filter, req.Limit)
-	p["stride"], p["most"] = stride, most
+	p["stride"] = stride
 	t := s.begin(hashing)
-	each(t.add(deadGroupsSQL, p), []any{&g.Consumer, &g.Type, &g.Cause, &g.Error, &sampled, &first, &last, &letters, &groups}, func() {
+	each(t.add(template, p), []any{&g.Consumer, &g.Type, &g.Cause, &g.Error, &sampled, &first, &last, &letters}, func() {
 		// A group that the sample met once most likely has no other member.
 		g.Count, g.First, g.Last = 1+(sampled-1)*stride, time.UnixMicro(first), time.UnixMicro(last)
 		list = append(list, g)
 	})
 	err = t.commit(ctx, s.pool, "group dead letters")
-	return list, letters, groups, err
+	return list, letters, err
 }

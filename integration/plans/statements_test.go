@@ -19,6 +19,7 @@ var unmeasured = map[string]string{
 	"runsLeftSQL":    "it goes with discardRunsSQL",
 
 	"countBacklogsSQL":   "its work is to count all unfinished deliveries, once a minute",
+	"firstDeadGroupsSQL": "it goes with deadGroupsSQL",
 	"countDeadSQL":       "an operator asks it to count all dead letters",
 	"countSchedulesSQL":  "an operator asks it to count all schedules",
 	"countWaitingSQL":    "an operator asks it to count a consumer's backlog",

@@ -173,7 +173,7 @@ func TestARoleThatMayOnlyReadCanInspect(t *testing.T) {
 	must(caps.Inspector.Processes(ctx))
 }
 
-func TestManyDeadLettersAreEstimatedOnlyIfTheyHaveManyCauses(t *testing.T) {
+func TestGroupsOfManyDeadLettersAreEstimated(t *testing.T) {
 	t.Parallel()
 	h := newHooks(t, store.Share{})
 	bury := func(from, to int, cause string) store.DeadGroup {
@@ -188,7 +188,7 @@ func TestManyDeadLettersAreEstimatedOnlyIfTheyHaveManyCauses(t *testing.T) {
 		to        int
 		cause     string
 		estimated bool
-	}{{store.ExactUpTo, `n`, false}, {store.ExactUpTo + 500, `n % 100`, false}, {store.ExactUpTo + 500, `n`, true}} {
+	}{{store.ExactUpTo, `n`, false}, {store.ExactUpTo + 500, `n % 100`, true}, {store.ExactUpTo + 500, `n`, true}} {
 		got := bury(60_001, c.to, c.cause)
 		if off := math.Abs(float64(got.Count - 60_000)); got.Cause != "common" || got.Estimated != c.estimated || off > 3000 || off > 0 && !c.estimated {
 			t.Errorf("with %+v the largest group is %+v, want 60,000", c, got)
