@@ -61,7 +61,7 @@ type Client struct {
 	inspector store.Inspector
 	operator  store.Operator
 
-	looks looks
+	looks *looks
 }
 
 // New returns a client for st, which it never closes. It does no I/O. If st
@@ -76,7 +76,7 @@ func New(st store.Store) (*Client, error) {
 	}
 	return &Client{
 		store: st, admin: caps.Admin, scheduler: caps.Scheduler, wakeups: caps.Wakeups, holds: caps.Holds,
-		history: caps.History, inspector: caps.Inspector, operator: caps.Operator,
+		history: caps.History, inspector: caps.Inspector, operator: caps.Operator, looks: new(looks),
 	}, nil
 }
 
