@@ -10,6 +10,10 @@ import (
 func (p *process) actions() {
 	p.t.Helper()
 	req := p.messages("hook", 12)
+	for i := range req.Messages {
+		// Each leaves two dead rows, which the purge's walk may have to step over. These fit on one page.
+		req.Messages[i].Payload = nil
+	}
 	placed := must(p.Insert(p.ctx, req)).Placements
 	ds := p.take("fair", "hook", 6)
 	p.settle(store.Fail, ds[0])
