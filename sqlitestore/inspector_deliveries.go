@@ -15,6 +15,9 @@ const (
 	selectParkedSeqs = `SELECT seq` + onRoute + ` AND due IS NULL` + inStates + ` ORDER BY seq LIMIT ?5`
 	selectTimedSeqs  = `SELECT seq` + onRoute + ` AND due > ?6 AND due <= ?7` + inStates + ` ORDER BY seq LIMIT ?5`
 
+	// selectLargeKey has a row if more messages than ?2 have the key.
+	selectLargeKey = `SELECT 1 FROM msgflux_messages` + byKey + ` WHERE key = ?1 LIMIT 1 OFFSET ?2`
+
 	selectOpenOfKey = `
 		SELECT d.seq, d.route
 		FROM msgflux_messages m` + byKey + ` CROSS JOIN msgflux_deliveries d` + byDelivery + `ON d.seq = +m.seq
@@ -26,6 +29,9 @@ const (
 		FROM msgflux_deliveries d LEFT JOIN msgflux_errors e` + byErrorSource + `ON e.seq = ?1 AND e.consumer = ?3 AND e.id = d.last_error
 		WHERE d.seq = ?1 AND d.consumer = ?3`
 )
+
+// largeKey is how many messages are cheap to go through, of one key or in one state.
+const largeKey = 10_000
 
 func (i inspector) Deliveries(ctx context.Context, req store.DeliveriesRequest) ([]store.OpenDelivery, error) {
 	var open []store.OpenDelivery
@@ -72,8 +78,21 @@ func openOnRoutes(s *session, routes []knownRoute, req store.DeliveriesRequest) 
 	return page
 }
 
-// openOfKey goes through a key's messages by Seq.
+// openOfKey goes through a key's messages by Seq. Of a large key, few may be in the wanted state,
+// so it first goes through the earliest deliveries that are.
 func openOfKey(s *session, routes []knownRoute, req store.DeliveriesRequest) (page []listed) {
+	if req.State != "" && s.exists(selectLargeKey, req.Key, largeKey) {
+		inState := openOnRoutes(s, routes, store.DeliveriesRequest{State: req.State, After: req.After, Limit: largeKey})
+		for _, l := range inState {
+			if len(page) < req.Limit && s.text(`SELECT key FROM msgflux_messages WHERE seq = ?`, l.seq) == req.Key {
+				page = append(page, l)
+			}
+		}
+		if len(page) == req.Limit || len(inState) < largeKey {
+			return page
+		}
+		req.After = store.DeliveryRef{Seq: inState[largeKey-1].seq, Consumer: inState[largeKey-1].name}
+	}
 	wanted := byID(routes)
 	for row := range s.rows(selectOpenOfKey, req.Key, s.now, req.After.Seq, string(req.State)) {
 		seq := row.ColumnInt64(0)

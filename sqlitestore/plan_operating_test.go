@@ -124,7 +124,7 @@ func (w workload) inspect() {
 	for _, state := range []store.State{"", store.Pending, store.Processing, store.Failed, store.Blocked, store.DeadLettered} {
 		must(t, inspector.Deliveries, store.DeliveriesRequest{Consumer: operated, State: state, Limit: 2})
 	}
-	must(t, inspector.Deliveries, store.DeliveriesRequest{Key: "v", Limit: 2})
+	must(t, inspector.Deliveries, store.DeliveriesRequest{Key: "v", State: store.Pending, Limit: 2})
 	must(t, inspector.Tenants, store.TenantsRequest{Consumer: operated, Limit: 2})
 	must(t, inspector.CountSchedules, "")
 	must(t, inspector.CountSchedules, operated)
