@@ -93,6 +93,7 @@ func Open(ctx context.Context, dsn string) (*Store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("mysqlstore: %w", err)
 	}
+	connector = readCommitted{connector}
 	s := &Store{writes: sql.OpenDB(connector), reads: sql.OpenDB(connector), renewals: sql.OpenDB(connector)}
 	for _, pool := range []*sql.DB{s.writes, s.reads, s.renewals} {
 		pool.SetMaxOpenConns(poolSize)

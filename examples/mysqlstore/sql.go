@@ -90,12 +90,27 @@ func marks(pattern string, n int) string {
 // itself is the values of an item that is one value.
 func itself[T any](item T) []any { return []any{item} }
 
-// transact runs fn in a transaction of the store's own, at a level that locks no gaps.
-func transact(ctx context.Context, pool *sql.DB, fn func(*session)) error {
-	return transactAt(ctx, pool, "READ COMMITTED", fn)
+// readCommitted makes connections whose transactions lock no gaps.
+type readCommitted struct{ driver.Connector }
+
+func (c readCommitted) Connect(ctx context.Context) (driver.Conn, error) {
+	conn, err := c.Connector.Connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := conn.(driver.ExecerContext).ExecContext(ctx, `SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED`, nil); err != nil {
+		return nil, errors.Join(err, conn.Close())
+	}
+	return conn, nil
 }
 
-// transactAt does not use [sql.Tx], whose Commit goes on waiting after the context has ended.
+// transact runs fn in a transaction of the store's own.
+func transact(ctx context.Context, pool *sql.DB, fn func(*session)) error {
+	return transactAt(ctx, pool, "", fn)
+}
+
+// transactAt takes another isolation level than the connection's, unless that is empty. It does not
+// use [sql.Tx], whose Commit goes on waiting after the context has ended.
 func transactAt(ctx context.Context, pool *sql.DB, level string, fn func(*session)) error {
 	conn, err := pool.Conn(ctx)
 	if err != nil {
@@ -103,7 +118,9 @@ func transactAt(ctx context.Context, pool *sql.DB, level string, fn func(*sessio
 	}
 	defer conn.Close()
 	q := &session{ctx: ctx, on: conn}
-	q.exec(`SET TRANSACTION ISOLATION LEVEL ` + level)
+	if level != "" {
+		q.exec(`SET TRANSACTION ISOLATION LEVEL ` + level)
+	}
 	q.exec(`START TRANSACTION`)
 	fn(q)
 	if q.exec(`COMMIT`); q.err != nil {
