@@ -14,6 +14,7 @@ import (
 
 const (
 	extraWait    metric = "p99 less one run, ms"
+	warmWait     metric = "the same after the first 0.5 s, ms"
 	publishTime  metric = "p99 of Publish alone, ms"
 	slotsShared  metric = "share of slots used meanwhile"
 	slotsAlone   metric = "share of slots for the lone tenant"
@@ -48,7 +49,7 @@ func (w *workload) add(label string, m measure, goals ...goal) {
 func waitWorkload() workload {
 	w := workload{
 		name: "share-wait", title: "A tenant's wait beside one with 1,000,000 waiting, with the consumer in another process",
-		metrics: []metric{extraWait, p50, slowest, publishTime, slotsShared, slotsAlone},
+		metrics: []metric{extraWait, warmWait, p50, slowest, publishTime, slotsShared, slotsAlone},
 	}
 	for _, work := range []time.Duration{quickCall, 100 * time.Millisecond} {
 		label := number(milliseconds(work)) + " ms handlers"
@@ -91,7 +92,9 @@ func besideBigTenant(work time.Duration) measure {
 		for i := range waits {
 			waits[i] = milliseconds(began[w.first+int64(i)].Sub(due(i)))
 		}
+		warm := percentile(slices.Clone(waits[min(perSecond/2, len(waits)-1):]), 99) // without the process's first claims
 		result := percentiles(waits)
+		result[warmWait] = warm - milliseconds(work)
 		result[publishTime] = percentile(commits, 99)
 		shared, _ := c.running(due(0), alone)
 		lone, _ := c.running(alone, end)
