@@ -14,7 +14,7 @@ jobs:
     container:
       image: golang:1.26-bookworm # .ci/run installs Debian's packages
       options: --init # reaps the servers that tests kill
-    timeout-minutes: 60
+    timeout-minutes: 90
     steps:
       - uses: actions/checkout@v4
         with:
