@@ -110,7 +110,7 @@ func TestCodec(t *testing.T) {
 		old.start()
 		rigOn(t, st, msgflux.WithCodec(c)).start().send(ping{1})
 		old.send(ping{2})
-		pass(time.Minute)
+		pass(50 * time.Second) // the warning comes once a minute
 		byOld.want(t, 2)
 		equal(t, "warnings", old.log.count(`codec \"gob\"`), 1)
 
