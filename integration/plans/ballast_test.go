@@ -89,8 +89,11 @@ type database struct {
 	rounds  int
 }
 
+// newDatabase starts a server for the test alone. On a shared one, other tests' open
+// transactions would keep dead rows in the indexes, and those would count as costs.
 func newDatabase(t *testing.T, payload int) *database {
-	db := &database{t: t, url: pgtest.URL(t), meter: newMeter(t), payload: payload}
+	server := pgtest.Cluster(t, "fsync=off", "full_page_writes=off")
+	db := &database{t: t, url: server.URL(), meter: newMeter(t), payload: payload}
 	cfg := must(pgxpool.ParseConfig(db.url))
 	cfg.ConnConfig.RuntimeParams["search_path"] = "msgflux"
 	db.pool = must(pgxpool.NewWithConfig(t.Context(), cfg))

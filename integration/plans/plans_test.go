@@ -9,11 +9,7 @@ import (
 	"slices"
 	"testing"
 	"time"
-
-	"github.com/msgflux-go/msgflux/internal/pgtest"
 )
-
-func TestMain(m *testing.M) { pgtest.Main(m) }
 
 // Rows of each kind of ballast.
 const small, large = 200, 10_000
@@ -82,12 +78,7 @@ func TestPlansForLargeTablesSuitSmallOnes(t *testing.T) {
 	p.work()
 	db.exec(`DELETE FROM messages; DELETE FROM deliveries; DELETE FROM history; DELETE FROM finished; DELETE FROM touched_keys; DELETE FROM tx_marks`)
 	db.exec(`DELETE FROM tenants; DELETE FROM holds; DELETE FROM broadcasts`)
-	// Vacuum removes nothing that a transaction elsewhere on the server might still see.
-	eventually(t, "vacuum empties the tables", func() (empty bool) {
-		db.exec(`VACUUM`)
-		check(t, db.pool.QueryRow(t.Context(), `SELECT relallvisible = relpages FROM pg_class WHERE oid = 'deliveries'::regclass`).Scan(&empty))
-		return empty
-	})
+	db.exec(`VACUUM`)
 	p.work().within(t, "emptied tables, with the statistics of large ones", base, 4)
 }
 

@@ -2,6 +2,7 @@ package postgres_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -176,15 +177,37 @@ func TestEraseStopsAtABusyRunAndWaitsForIt(t *testing.T) {
 	if res := must(h.Operator.Erase(ctx, req)); res != (store.EraseResult{Erased: 1, Left: 2}) {
 		t.Errorf("Erase answered %+v, want only the message that is newer than the busy one", res)
 	}
-	brief, cancel := context.WithTimeout(ctx, 200*time.Millisecond)
-	defer cancel()
-	if res, err := h.Operator.Erase(brief, req); err == nil {
-		t.Errorf("Erase answered %+v while the run was busy", res)
+	answer := make(chan store.EraseResult, 1)
+	go func() {
+		res, err := h.Operator.Erase(ctx, req)
+		if err != nil {
+			t.Error(err)
+		}
+		answer <- res
+	}()
+	select {
+	case res := <-answer:
+		t.Fatalf("Erase answered %+v while the run was busy", res)
+	case <-time.After(200 * time.Millisecond):
 	}
 	check(t, blocker.Rollback(ctx))
-	if res := must(h.Operator.Erase(ctx, req)); res != (store.EraseResult{Erased: 2}) {
+	if res := <-answer; res != (store.EraseResult{Erased: 2}) {
 		t.Errorf("Erase answered %+v, want the other two", res)
 	}
+}
+
+func TestEraseStopsWaitingWhenItsContextEnds(t *testing.T) {
+	t.Parallel()
+	h, ctx := newHooks(t, store.Share{}), t.Context()
+	h.insert(secret(0))
+	blocker := must(h.db.Begin(ctx))
+	must(blocker.Exec(ctx, `SELECT FROM msgflux.deliveries FOR UPDATE`))
+	brief, cancel := context.WithTimeout(ctx, 200*time.Millisecond)
+	defer cancel()
+	if res, err := h.Operator.Erase(brief, store.EraseRequest{Key: "secret key", Limit: 10}); !errors.Is(err, context.DeadlineExceeded) {
+		t.Errorf("Erase answered %+v and %v while the run was busy, want a deadline", res, err)
+	}
+	check(t, blocker.Rollback(ctx))
 }
 
 // Each claim spans three consumers, and so holds the rows of one while it waits for the lock of the next.
