@@ -132,6 +132,7 @@ type claimant struct {
 	hasTTLs  atomic.Bool  // the consumer has been seen to have messages with a TTL
 	expiries cursor       // of the runs that have expired
 	method   atomic.Int32 // the one that the latest claim found to be right
+	backlog  atomic.Bool  // the latest claim left runs unsorted
 	sorting  atomic.Bool  // a goroutine is sorting its backlog
 }
 
@@ -284,6 +285,7 @@ func (c *claim) conclude() (again bool) {
 		c.hasLines.Store(true)
 	}
 	c.concludeSweep()
+	c.backlog.Store(c.gate.unsorted)
 	if c.gate.method != c.tried {
 		c.method.Store(int32(c.gate.method))
 		return true
@@ -297,7 +299,7 @@ func (c *claim) linesHaveWork() bool {
 
 func (c *claim) mayHaveMore(now horizon) bool {
 	return c.calls() >= c.Limit || c.leftOtherTypes() || c.bytes >= c.MaxBytes || c.linesHaveWork() || c.gate.unsorted ||
-		c.gate.cutShort || c.sweep.more || now.resets != c.search.next.resets
+		c.gate.besideSorter || c.gate.cutShort || c.sweep.more || now.resets != c.search.next.resets
 }
 
 const giveBackSQL = `

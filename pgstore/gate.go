@@ -17,7 +17,7 @@ import (
 //	msgflux.clock    the time at which it got the lock
 //	msgflux.expiring from expireSQL: expired runs are left, so nothing may be leased
 //	msgflux.gate     from admitSQL: how many it may lease, and the gate's state
-//	msgflux.running  from admitSQL: how many each tenant has running
+//	msgflux.running  from admitSQL: how many each tenant has running, by the hash of its name
 //	msgflux.missed   from sortSQL: a message has yet to join its key's line
 //	msgflux.tenants  for placeSQL: the tenants whose queue, bucket or hold has changed
 
@@ -32,16 +32,6 @@ const (
 	byTurn           // it is fair
 )
 
-const lockGateSQL = `
-	SELECT set_config('msgflux.clock', (extract(epoch FROM clock_timestamp()) * 1000000)::bigint::text, true),
-		set_config('msgflux.tenants', '[]', true)
-	FROM pg_advisory_xact_lock(@lock::bigint)`
-
-// lockGate takes the same lock as lockKeys, so that a consumer has only one.
-func (t *transaction) lockGate(consumer string) {
-	t.add(lockGateSQL, params{"lock": t.store.schema.lockID(keysLock + consumer)})
-}
-
 // admitSQL works out how many deliveries a claim may lease.
 //
 // It finds the leases through the tokens of the claims that took them, and forgets a
@@ -54,17 +44,20 @@ const admitSQL = `
 		SELECT * FROM {schema}.gates WHERE consumer = @consumer::bigint ORDER BY version DESC LIMIT 1
 	), leases AS MATERIALIZED (
 		SELECT d.* FROM unnest((SELECT claims FROM gate)) claim(token), LATERAL (
-			SELECT seq, mask, token, due, tenant FROM {schema}.deliveries d
+			SELECT seq, mask, token, due, coalesce(tenant_ids, ARRAY[{tenant_id}]) AS tenants, coalesce(tenant_masks, ARRAY[mask]) AS masks
+			FROM {schema}.deliveries d
 			WHERE d.token = claim.token AND d.consumer = @consumer::bigint AND d.permit OFFSET 0
 		) d
 	), running AS MATERIALIZED (
-		SELECT seq, token, due, tenant, mask & ~(
+		SELECT seq, token, due, tenants, masks, mask & ~(
 			SELECT coalesce(bit_or(1::bigint << (x.seq & 63)::int), 0) FROM {schema}.tx_completions x
 			WHERE x.seq BETWEEN l.seq AND l.seq | 63 AND x.consumer = @consumer::bigint
 		) AS mask
 		FROM leases l WHERE due > {now}
 	), by_tenant AS (
-		SELECT tenant, sum(bit_count(mask::bit(64))) AS n FROM running WHERE @method::int = {by_turn} AND tenant IS NOT NULL GROUP BY tenant
+		SELECT tenant, sum(bit_count((mask & own)::bit(64))) AS n
+		FROM (SELECT mask, unnest(tenants) AS tenant, unnest(masks) AS own FROM running WHERE @method::int = {by_turn}) each
+		WHERE tenant IS NOT NULL AND mask & own <> 0 GROUP BY tenant
 	), facts AS MATERIALIZED (
 		SELECT c.share, c.paused, c.lining_from IS NOT NULL AS lining, s.concurrency,
 			CASE WHEN s.fair THEN {by_turn} WHEN c.has_queues THEN {unsorting}
@@ -148,6 +141,10 @@ const recordSQL = `
 // gate is what one try of a claim learns about its consumer's gate. Its times are
 // waits in microseconds, and zero for none.
 type gate struct {
+	// besideSorter says that the claim knew of a backlog, and did not wait for the page that is
+	// being sorted. It may have passed over that page, so another claim must follow.
+	besideSorter bool
+
 	// These are from before the claim leased anything.
 	method                   method
 	share                    store.Share
@@ -165,11 +162,16 @@ type gate struct {
 
 func (t *transaction) leaseThroughGate(c *claim, p params) {
 	g := &c.gate
+	page := claimPage
+	if g.besideSorter = c.tried == byTurn && c.backlog.Load(); c.tried == byTurn && !g.besideSorter {
+		page = max(c.Limit, claimPage)
+		t.lock(sortLock + c.Consumer)
+	}
 	t.lockGate(c.Consumer)
 	t.endExpired(c)
 	switch c.tried {
 	case byTurn:
-		p["page"], p["both_ends"] = max(c.Limit, claimPage), true
+		p["page"], p["both_ends"] = page, true
 		t.sort(p, &c.found.due, &c.lines.missed, &g.unsorted)
 	case unsorting:
 		t.unsort(p, &g.unsorted)

@@ -36,7 +36,7 @@ const changeHoldSQL = `
 
 const noteTenantsSQL = `
 	SELECT set_config('msgflux.tenants', coalesce(json_agg(changed), '[]')::text, true) IS NULL
-	FROM (SELECT DISTINCT unnest(@tenants::text[]) AS tenant) changed`
+	FROM (SELECT ARRAY(SELECT DISTINCT unnest(@tenants::text[])) AS tenants) changed`
 
 // endHoldsSQL ends the holds of a consumer that has no subscription left.
 const endHoldsSQL = `
@@ -46,7 +46,7 @@ const endHoldsSQL = `
 		RETURNING of_tenant, tenant
 	)
 	SELECT set_config('msgflux.tenants', coalesce(json_agg(freed), '[]')::text, true) IS NULL
-	FROM (SELECT tenant FROM ended WHERE of_tenant) freed`
+	FROM (SELECT array_agg(tenant) AS tenants FROM ended WHERE of_tenant) freed`
 
 type holds struct{ *Store }
 

@@ -172,11 +172,6 @@ const collapseSQL = `
 	INSERT INTO {schema}.rewinds (consumer, at, due)
 	SELECT @consumer::bigint, {now}, min(due) FROM advanced WHERE state <> {queued} HAVING min(due) < {now} - {slack}`
 
-// keysLock, with a consumer's name after it, is the lock on that consumer's lines and gate.
-const keysLock = "keys\x00"
-
-func (t *transaction) lockKeys(consumer string) { t.lock(keysLock + consumer) }
-
 // moveLines queues the statements that bring a consumer's lines up to date.
 func (t *transaction) moveLines(consumer string, p params) {
 	t.lockKeys(consumer)

@@ -126,8 +126,10 @@ const lineUpBacklogSQL = `
 		INSERT INTO {schema}.deliveries (seq, mask, consumer, due, since, size, lapses, state, type, expires)
 		SELECT seq, keyed, consumer, due, since, size, lapses, {arrived}, type, expires FROM runs WHERE state <> {leased}
 	), running AS (
-		INSERT INTO {schema}.deliveries (seq, id, mask, consumer, token, due, since, size, lapses, state, type, key, permit, expires)
-		SELECT m.seq, -nextval({deliveries_id_seq}), 1::bigint << (m.seq & 63)::int, consumer, token, due, since, size, lapses, {leased}, type, m.key, permit, expires
+		INSERT INTO {schema}.deliveries (seq, id, mask, consumer, token, due, since, size, lapses, state, type, key, permit, expires,
+			tenant, tenant_ids, tenant_masks)
+		SELECT m.seq, -nextval({deliveries_id_seq}), 1::bigint << (m.seq & 63)::int, consumer, token, due, since, size, lapses, {leased}, type, m.key, permit, expires,
+			tenant, tenant_ids, tenant_masks
 		FROM runs, unnest(seqs, keys) m(seq, key) WHERE state = {leased}
 	), made_way AS (
 		UPDATE {schema}.deliveries d SET state = {queued}, sorted = NULL

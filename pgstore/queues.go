@@ -16,11 +16,12 @@ import (
 
 const (
 	// claimPage is how many deliveries of each type a claim sorts at each end of a backlog.
-	// At the oldest end it sorts more if its limit is higher.
+	// One that knows of no backlog sorts more at the oldest end, if its limit is higher.
 	claimPage = 256
-	// sortPage is how many are sorted at a time in the background, and how many runs are
-	// unsorted at a time.
-	sortPage = 1024
+	// sortPage is how many are sorted at a time in the background, while claims go on.
+	sortPage = 4096
+	// lockedPage is the same for work that keeps claims waiting, which includes unsorting.
+	lockedPage = 1024
 	// sortRest is the pause after each such page. Without it the consumer's lock would never
 	// be free during a long backlog, and every claim would wait for a page.
 	sortRest = 5 * time.Millisecond
@@ -70,14 +71,15 @@ const sortSQL = `
 		WHERE w.total < {claim_page} AND ((d).due, (d).seq, (d).id) > (w.after_due, w.after_seq, w.after_id)
 	), parts AS MATERIALIZED (
 		SELECT run, coalesce(part.tenant, '') AS tenant, coalesce(part.mask, (run).mask) AS mask, part.seq, coalesce(part.n, 1) AS n, part.keyed
-		FROM (SELECT run FROM oldest WHERE total > 0 UNION ALL SELECT run FROM newest WHERE total > 0) page
+		FROM (
+			SELECT run, seq, (run).mask FROM oldest WHERE total > 0 UNION ALL SELECT run, seq, (run).mask FROM newest WHERE total > 0 OFFSET 0
+		) page
 		LEFT JOIN LATERAL (
-			SELECT m.tenant, min(m.seq) AS seq, bit_or(1::bigint << (m.seq & 63)::int) AS mask, bool_or(m.key IS NOT NULL) AS keyed,
+			SELECT min(m.tenant) AS tenant, min(m.seq) AS seq, bit_or(1::bigint << (m.seq & 63)::int) AS mask, bool_or(m.key IS NOT NULL) AS keyed,
 				row_number() OVER (ORDER BY min(m.seq)) AS n
 			FROM {schema}.messages m
-			WHERE m.seq BETWEEN (run).seq AND ((run).seq | 63) + 1 - position(B'1' IN (run).mask::bit(64))
-				AND ((run).mask >> (m.seq & 63)::int) & 1 = 1
-			GROUP BY m.tenant
+			WHERE m.seq BETWEEN page.seq AND (page.seq | 63) + 1 - position(B'1' IN page.mask::bit(64)) AND (page.mask >> (m.seq & 63)::int) & 1 = 1
+			GROUP BY {tenant_id}
 		) part ON true
 	), missed AS MATERIALIZED (
 		SELECT EXISTS (SELECT FROM parts WHERE keyed AND (run).key IS NULL AND (SELECT keyed FROM rules)) AS missed
@@ -91,13 +93,10 @@ const sortSQL = `
 			tenant, (run).due, (run).permit, (run).expires
 		FROM parts WHERE n > 1 AND NOT (SELECT missed FROM missed)
 	), news AS (
-		SELECT tenant, array_agg(type) AS types, min(head) AS head
-		FROM (SELECT tenant, (run).type, min((run).due) AS head FROM parts GROUP BY 1, 2) added
-		WHERE NOT coalesce((
-			SELECT added.type = ANY (t.types) AND t.head <= added.head FROM {schema}.tenants t
-			WHERE t.tenant = added.tenant AND t.consumer = @consumer::bigint ORDER BY t.version DESC LIMIT 1
-		), false)
-		GROUP BY tenant
+		SELECT array_agg(tenant)::text AS tenants, types, head FROM (
+			SELECT tenant, array_agg(type) AS types, min(head) AS head
+			FROM (SELECT tenant, (run).type, min((run).due) AS head FROM parts GROUP BY 1, 2) added GROUP BY tenant
+		) each GROUP BY types, head
 	)
 	SELECT (SELECT (extract(epoch FROM min(due)) * 1000000)::bigint FROM heads), missed,
 		CASE WHEN @both_ends::boolean THEN EXISTS (SELECT FROM newest WHERE total >= {claim_page})
@@ -107,8 +106,9 @@ const sortSQL = `
 		AND set_config('msgflux.tenants', (SELECT coalesce(json_agg(news), '[]')::text FROM news), true) IS NOT NULL`
 
 // placeSQL brings up to date the rows of the tenants in msgflux.tenants, and is the only
-// statement that decides a tenant's place. An entry there may name types and a head that
-// the queue has gained, tokens that were spent, a turn that was taken, and an earliest place.
+// statement that decides a tenant's place. An entry there lists tenants. It may name types
+// and a head that their queues have gained, tokens that each has spent, the turn that each has
+// taken, and an earliest place. A tenant is passed over if its row has those types and that head.
 const placeSQL = `
 	WITH rules AS MATERIALIZED (
 		SELECT (share -> 'tenant_rate')::float8 / 1e6 AS rate, (share -> 'tenant_capacity')::float8 AS capacity,
@@ -119,8 +119,11 @@ const placeSQL = `
 			coalesce(queue.types, '{}') AS types, queue.head,
 			coalesce(news.turn, CASE WHEN old.turn > 0 THEN old.turn END, coalesce(queue.seq, 0) - (1::bigint << 62)) AS turn,
 			least(capacity, old.tokens + greatest({clock} - old.filled, 0) * rate) - coalesce(news.spent, 0) AS tokens
-		FROM json_to_recordset(current_setting('msgflux.tenants')::json)
-			news(tenant text, types text[], head timestamptz, spent float8, turn bigint, place bigint)
+		FROM (
+			SELECT unnest(tenants) AS tenant, unnest(turns) AS turn, types, head, spent, place
+			FROM json_to_recordset(current_setting('msgflux.tenants')::json)
+				entry(tenants text[], turns bigint[], types text[], head timestamptz, spent float8, place bigint)
+		) news
 		CROSS JOIN rules
 		LEFT JOIN LATERAL (
 			SELECT ctid AS tid, * FROM {schema}.tenants t
@@ -128,14 +131,15 @@ const placeSQL = `
 		) old ON true
 		CROSS JOIN LATERAL (
 			SELECT array_agg(known.type) AS types, min(first.due) AS head, min(first.seq) AS seq
-			FROM unnest(old.types || news.types) WITH ORDINALITY known(type, n), LATERAL (
+			FROM (SELECT unnest(CASE WHEN news.types <@ old.types IS NOT false AND old.types IS NOT NULL THEN old.types
+				ELSE ARRAY(SELECT DISTINCT unnest(old.types || news.types)) END) AS type) known, LATERAL (
 				SELECT due, seq FROM {schema}.deliveries d
 				WHERE d.consumer = @consumer::bigint AND d.type = known.type AND d.tenant = news.tenant AND {sorted}
 					AND d.due >= least(old.head, news.head)
 				ORDER BY d.due, d.seq LIMIT 1
 			) first
-			WHERE known.n = array_position(old.types || news.types, known.type)
 		) queue
+		WHERE (news.types <@ old.types AND old.head <= news.head) IS NOT true
 	), replaced AS (
 		DELETE FROM {schema}.tenants WHERE ctid = ANY (ARRAY(SELECT tid FROM changed WHERE tid IS NOT NULL))
 	)
@@ -198,7 +202,7 @@ func (t *transaction) sort(p params, firstDue **int64, missed, more *bool) {
 }
 
 func (t *transaction) unsort(p params, more *bool) {
-	p["page"] = sortPage
+	p["page"] = lockedPage
 	into(t.add(unsortSQL, p), more)
 }
 
@@ -218,11 +222,21 @@ func (s *Store) sortBacklog(c *claim) {
 			var firstDue *int64
 			p := from.addTo(params{"consumer": c.id, "types": c.Types, "page": sortPage, "both_ends": false})
 			t := s.begin(relaxed)
-			t.lockGate(c.Consumer)
-			if c.tried == byTurn {
-				t.sort(p, &firstDue, &missed, &more)
-			} else {
+			switch {
+			case c.tried != byTurn:
+				t.lockGate(c.Consumer)
 				t.unsort(p, &more)
+			case c.withKeys:
+				// Code for schema version 1 waits for the runs in lines while it holds keysLock.
+				p["page"] = lockedPage
+				t.lockKeys(c.Consumer)
+				t.lockGate(c.Consumer)
+				t.sort(p, &firstDue, &missed, &more)
+			default:
+				t.lock(sortLock + c.Consumer)
+				into(t.add(sortSQL, p), &firstDue, &missed, &more)
+				t.lockGateAfterSort(c.Consumer)
+				t.placeTenants(p)
 			}
 			ctx, cancel := context.WithTimeout(s.open, checkTimeout)
 			err := t.commit(ctx, s.pool, "sort a backlog")

@@ -77,6 +77,8 @@ func newSchema(name string) *schema {
 		// The conditions of the two indexes on the claimable and leased runs d. See queues.go.
 		"{unsorted}", "d.state + 0 <= 2 AND d.due IS DISTINCT FROM d.sorted",
 		"{sorted}", "d.state + 0 <= 2 AND d.due IS NOT DISTINCT FROM d.sorted",
+		// A number that stands for a tenant, and is quicker to sort and smaller to store than its name.
+		"{tenant_id}", "hashtextextended(tenant, 0)",
 		// The condition of the index on the runs d that have a TTL. See expiry.go.
 		"{expiring}", "d.expires IS NOT NULL AND d.state + 0 IN (0, 1, 2, 4)",
 		// When the transaction got the lock on a gate, in microseconds. See gate.go.

@@ -43,7 +43,8 @@ const renewSQL = `
 // group is one part. For out_of_turn, see lineUpBacklogSQL.
 const settleSQL = `
 	WITH hit AS MATERIALIZED (
-		SELECT g.*, d.seq, d.id, d.mask AS held, d.due, d.since, d.size, d.type, d.key, d.tenant, d.permit, d.expires, d.id < 0 AS out_of_turn,
+		SELECT g.*, d.seq, d.id, d.mask AS held, d.due, d.since, d.size, d.type, d.key, d.permit, d.expires, d.id < 0 AS out_of_turn,
+			d.tenant, d.tenant_ids, d.tenant_masks,
 			d.mask & g.mask AS leaving, d.mask & g.mask & ~x.completed AS current,
 			d.mask & g.mask & CASE WHEN g.action IN ({complete}, {expire}) THEN -1 ELSE x.completed END AS ended
 		FROM unnest(@blocks::bigint[], @tokens::bigint[], @consumers::bigint[], @masks::bigint[], @first_parts::int[], @last_parts::int[], @actions::int[],
@@ -66,7 +67,8 @@ const settleSQL = `
 	), shrunk AS (
 		UPDATE {schema}.deliveries d SET mask = p.mask FROM runs p WHERE p.mask <> 0 AND d.seq BETWEEN p.seq AND p.seq AND d.id BETWEEN p.id AND p.id
 	), moved AS (
-		INSERT INTO {schema}.deliveries (seq, id, mask, consumer, token, due, since, size, lapses, state, type, key, tenant, permit, expires)
+		INSERT INTO {schema}.deliveries (seq, id, mask, consumer, token, due, since, size, lapses, state, type, key, tenant, permit, expires,
+			tenant_ids, tenant_masks)
 		SELECT greatest(first, seq), nextval({deliveries_id_seq}) * CASE WHEN out_of_turn AND action IN ({keep}, {bury}) THEN -1 ELSE 1 END,
 			bits, consumer, CASE action WHEN {keep} THEN token END,
 			CASE action WHEN {fail} THEN {now} + delay * {us} WHEN {keep} THEN due ELSE since END, since, size, lapses,
@@ -76,7 +78,8 @@ const settleSQL = `
 				WHEN action = {keep} THEN {leased}
 				WHEN key IS NOT NULL AND (SELECT key_order FROM {schema}.consumers c WHERE c.id = parts.consumer) = {ordered} THEN {dead_holding}
 				ELSE {dead} END,
-			type, key, tenant, CASE action WHEN {keep} THEN permit END, expires
+			type, key, tenant, CASE action WHEN {keep} THEN permit END, expires,
+			CASE action WHEN {keep} THEN tenant_ids END, CASE action WHEN {keep} THEN tenant_masks END
 		FROM parts WHERE action NOT IN ({complete}, {expire})
 		RETURNING consumer, state, due
 	), rewound AS (

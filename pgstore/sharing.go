@@ -74,8 +74,10 @@ const setShareSQL = `
 		DELETE FROM {schema}.holds WHERE (SELECT NOT fair FROM wanted) AND consumer = @consumer::bigint AND of_tenant
 	)
 	SELECT set_config('msgflux.tenants', coalesce(json_agg(parked), '[]')::text, true) IS NULL FROM (
-		SELECT tenant FROM {schema}.tenants
-		WHERE (SELECT fair AND moves_tenants FROM wanted) AND consumer = @consumer::bigint AND types <> '{}' AND place > {clock} ORDER BY place
+		SELECT ARRAY(
+			SELECT tenant FROM {schema}.tenants
+			WHERE (SELECT fair AND moves_tenants FROM wanted) AND consumer = @consumer::bigint AND types <> '{}' AND place > {clock} ORDER BY place
+		) AS tenants
 	) parked`
 
 type sharing struct{ *Store }
@@ -109,6 +111,7 @@ func (s sharing) SetShares(ctx context.Context, shares map[string]store.Share) e
 	return s.changeRoutes(ctx, doing, func(t *transaction) {
 		for _, name := range changed {
 			p := params{"consumer": hash(name), "share": encoded[name]}
+			t.lockKeys(name)
 			t.lockGate(name)
 			t.add(setShareSQL, p)
 			t.placeTenants(p)
@@ -146,7 +149,7 @@ const spendSQL = `
 	SELECT ceil(least(CASE WHEN unpaid THEN tenant_wait - @lead::bigint ELSE greatest(wait, tenant_wait) END, {longest_wait}))::bigint, unpaid
 	FROM waits
 	WHERE set_config('msgflux.tenants', CASE WHEN tenant_rate IS NULL OR unpaid THEN '[]' ELSE json_build_array(json_build_object(
-		'tenant', @tenant::text, 'spent', 1 + greatest(tenant_tokens + wait * tenant_rate - tenant_capacity, 0)))::text END, true) IS NOT NULL`
+		'tenants', ARRAY[@tenant::text], 'spent', 1 + greatest(tenant_tokens + wait * tenant_rate - tenant_capacity, 0)))::text END, true) IS NOT NULL`
 
 func (s sharing) Spend(ctx context.Context, req store.SpendRequest) (res store.SpendResult, err error) {
 	var wait int64

@@ -11,15 +11,20 @@ package pgstore
 //
 // A delivery's level is how many its tenant would have running with it. Its key has the
 // level in the upper 32 bits, and in the lower its tenant's rank within a level. The claim
-// takes the deliveries with the lowest keys, up to the key in cut.
+// takes the deliveries with the lowest keys, up to the key in cut. All those up to the level in
+// sure are known to fit, so only the ones above it are given keys.
 //
 // walk finds the runs that may hold those. Each round reads on in the queue of every
 // tenant that is below the ceiling, which is a level known to fill the claim. It reads
-// twice as many runs as the round before. Only a tenant's last run has a stride to go on with.
+// twice as many runs as the round before, or enough for a little over an even part of the claim
+// if that is more. Only a tenant's last run has a stride to go on with.
 //
 // With a @batch above 1, a tenant gives runs of one type only. Levels still count deliveries,
 // and each running batch counts as a full one. The upper half of a key counts batches, and the
 // lower half also has the delivery's place in its batch.
+//
+// Waiting runs of one block are leased as a single row, which is far less to write and to
+// settle. Only for batches do tenants stay apart, since joinSQL goes by a row's tenant.
 //
 // A tenant that is passed over for long is moved up, so that the ring's front can follow.
 //
@@ -34,7 +39,7 @@ const turnsSQL = `
 			jsonb_to_record((SELECT coalesce(share, '{}') FROM {schema}.consumers WHERE id = @consumer::bigint))
 				s(tenant_concurrency bigint, tenant_rate float8, tenant_capacity float8)
 	), ring AS MATERIALIZED (
-		SELECT tenant, turn, place, head, types, coalesce(((SELECT running FROM gate) -> tenant)::bigint, 0) AS running,
+		SELECT tenant, turn, place, head, types, coalesce(((SELECT running FROM gate) -> {tenant_id}::text)::bigint, 0) AS running,
 			least((SELECT tenant_capacity FROM gate), tokens + greatest({clock} - filled, 0) * (SELECT tenant_rate / 1e6 FROM gate)) AS tokens
 		FROM {schema}.tenants t
 		WHERE t.consumer = @consumer::bigint AND t.types <> '{}' AND t.types && @types::text[]
@@ -56,7 +61,7 @@ const turnsSQL = `
 			FROM {schema}.holds h WHERE h.consumer = @consumer::bigint AND h.of_tenant AND h.tenant = r.tenant LIMIT 1
 		) hold ON true
 		LEFT JOIN LATERAL (
-			SELECT d.* FROM unnest(r.types) known(type), LATERAL (
+			SELECT d.* FROM (SELECT unnest(r.types) AS type) known, LATERAL (
 				SELECT ctid AS tid, type, due, seq, id, size, state, bit_count(mask::bit(64)) AS n FROM {schema}.deliveries d
 				WHERE d.consumer = @consumer::bigint AND d.type = known.type AND d.tenant = r.tenant AND {sorted} AND d.due >= r.head
 					AND (@with_keys::boolean OR d.key IS NULL)
@@ -70,6 +75,8 @@ const turnsSQL = `
 		SELECT *, running * @batch::bigint AS bottom,
 			running * @batch::bigint + CASE WHEN hold IS NULL AND NOT (SELECT held FROM gate) THEN allowed * @batch::bigint ELSE 1 END AS top
 		FROM (SELECT *, row_number() OVER () AS nth FROM offers) o WHERE tid IS NOT NULL LIMIT (SELECT room FROM gate)
+	), even AS MATERIALIZED (
+		SELECT (SELECT room FROM gate) * @batch::bigint * 9 / 8 / greatest(count(*), 1) AS part FROM chosen
 	), walk AS (
 		SELECT CASE @batch::bigint WHEN 1 THEN types ELSE ARRAY[type] END AS types,
 			tenant, running, top, hold, tid, due, seq, id, size, bottom AS below, least(bottom + n, top) AS level,
@@ -81,13 +88,14 @@ const turnsSQL = `
 			least(ceiling, (min(level) FILTER (WHERE enough) OVER () + @batch::bigint - 1) / @batch::bigint * @batch::bigint)
 		FROM (
 			SELECT w.types, w.tenant, w.running, w.top, w.hold, run.tid, run.due, run.seq, run.id, run.size, w.rank, w.ceiling,
-				run.level - run.n AS below, least(run.level, w.top) AS level, CASE run.nth WHEN w.stride THEN 2 * w.stride END AS stride,
+				run.level - run.n AS below, least(run.level, w.top) AS level, CASE run.nth WHEN w.stride THEN greatest(2 * w.stride,
+					((SELECT part FROM even) + w.running * @batch::bigint - run.level) * w.stride / (run.level - w.level)) END AS stride,
 				sum((least(run.level, w.top) + @batch::bigint - 1) / @batch::bigint
 					- CASE run.nth WHEN 1 THEN w.running ELSE (run.level - run.n + @batch::bigint - 1) / @batch::bigint END
 				) OVER (ORDER BY least(run.level, w.top)) >= (SELECT room FROM gate) AS enough
 			FROM walk w, LATERAL (
 				SELECT d.*, row_number() OVER queue AS nth, w.level + sum(d.n) OVER queue AS level
-				FROM unnest(w.types) known(type), LATERAL (
+				FROM (SELECT unnest(w.types) AS type) known, LATERAL (
 					SELECT ctid AS tid, due, seq, id, size, bit_count(mask::bit(64))::int AS n FROM {schema}.deliveries d
 					WHERE d.consumer = @consumer::bigint AND d.type = known.type AND d.tenant = w.tenant AND {sorted}
 						AND (d.due, d.seq, d.id) > (w.due, w.seq, w.id) AND (@with_keys::boolean OR d.key IS NULL)
@@ -99,20 +107,28 @@ const turnsSQL = `
 			) run
 			WHERE w.stride IS NOT NULL AND w.level < least(w.top, w.ceiling) AND run.level - run.n < least(w.top, w.ceiling)
 		) round
+	), sure AS MATERIALIZED (
+		SELECT CASE WHEN @batch::bigint = 1 AND sum((level - below) * size) < @max_bytes::bigint
+			THEN (SELECT min(bottom) + ((SELECT room FROM gate) - 1) / count(*) FROM chosen) ELSE 0 END AS level
+		FROM walk
 	), lowest AS MATERIALIZED (
 		SELECT (n / @batch::bigint + 1) << 32 | (rank * @batch::bigint + n % @batch::bigint) AS key, n % @batch::bigint = 0 AS leads, size
-		FROM (SELECT generate_series(below, least(level, (SELECT min(ceiling) FROM walk)) - 1) AS n, rank, size FROM walk) each
-		ORDER BY key LIMIT (SELECT room * @batch::bigint FROM gate)
+		FROM (
+			SELECT generate_series(greatest(below, (SELECT level FROM sure)), least(level, (SELECT min(ceiling) FROM walk)) - 1) AS n, rank, size FROM walk
+		) each
+		ORDER BY key LIMIT (SELECT room * @batch::bigint FROM gate) - (
+			SELECT coalesce(sum(least(w.level, sure.level) - w.below), 0)::bigint FROM walk w, sure WHERE w.below < sure.level)
 	), dealt AS NOT MATERIALIZED (
 		SELECT key, size FROM lowest
 		WHERE @batch::bigint = 1 OR key < (SELECT key FROM lowest WHERE leads ORDER BY key OFFSET (SELECT room FROM gate) LIMIT 1) IS NOT false
 	), cut AS MATERIALIZED (
-		SELECT CASE WHEN sum(size) < @max_bytes::bigint THEN max(key) ELSE (
+		SELECT CASE WHEN count(*) = 0 THEN (SELECT level << 32 | 4294967295 FROM sure) WHEN sum(size) < @max_bytes::bigint THEN max(key) ELSE (
 			SELECT max(key) FROM (SELECT key, sum(size) OVER (ORDER BY key) - size AS before FROM dealt) d WHERE before < @max_bytes::bigint
 		) END AS key
 		FROM dealt
 	), picked AS MATERIALIZED (
 		SELECT d.*, p.hold, p.below, p.rank, p.places, d.lapses + (d.state = {leased})::int AS new_lapses,
+			d.state = {waiting} AND d.key IS NULL AS merges,
 			CASE WHEN places = bit_count(d.mask::bit(64)) THEN d.mask ELSE (
 				SELECT bit_or(1::bigint << b) FROM (
 					SELECT b FROM generate_series(0, 63) b WHERE (d.mask >> b) & 1 = 1 ORDER BY b LIMIT places
@@ -124,7 +140,7 @@ const turnsSQL = `
 				FROM walk OFFSET 0
 			) p,
 			LATERAL (
-				SELECT ctid AS tid, seq, id, mask, due, since, size, lapses, state, type, tenant, expires FROM {schema}.deliveries d
+				SELECT ctid AS tid, seq, id, mask, due, since, size, lapses, state, type, key, tenant, expires FROM {schema}.deliveries d
 				WHERE p.places > 0 AND d.ctid = p.tid OFFSET 0 FOR UPDATE SKIP LOCKED
 			) d
 		WHERE d.tid = p.tid
@@ -132,14 +148,18 @@ const turnsSQL = `
 		UPDATE {schema}.deliveries
 		SET state = {leased}, token = @token::bigint, due = {now} + @duration::bigint * {us}, lapses = lapses + (state = {leased})::int,
 			permit = true, sorted = NULL
-		WHERE ctid = ANY (ARRAY(SELECT tid FROM picked WHERE taken = mask))
+		WHERE ctid = ANY (ARRAY(SELECT tid FROM picked WHERE taken = mask AND NOT merges))
+	), emptied AS (
+		DELETE FROM {schema}.deliveries WHERE ctid = ANY (ARRAY(SELECT tid FROM picked WHERE taken = mask AND merges))
 	), remainder AS (
 		UPDATE {schema}.deliveries d SET mask = p.mask & ~p.taken, seq = (p.seq | 63) + 2 - position(B'1' IN p.taken::bit(64))
 		FROM picked p WHERE p.taken <> p.mask AND d.seq BETWEEN p.seq AND p.seq AND d.id BETWEEN p.id AND p.id
-	), part AS (
-		INSERT INTO {schema}.deliveries (seq, mask, consumer, token, due, since, size, lapses, state, type, tenant, permit, expires)
-		SELECT seq, taken, @consumer::bigint, @token::bigint, {now} + @duration::bigint * {us}, since, size, new_lapses, {leased}, type, tenant, true, expires
-		FROM picked WHERE taken <> mask
+	), merged AS (
+		INSERT INTO {schema}.deliveries (seq, mask, consumer, token, due, since, size, lapses, state, type, permit, expires, tenant, tenant_ids, tenant_masks)
+		SELECT min(seq), bit_or(taken), @consumer::bigint, @token::bigint, {now} + @duration::bigint * {us}, since, max(size), new_lapses,
+			{leased}, type, true, expires, apart, array_agg({tenant_id}), array_agg(taken)
+		FROM (SELECT *, CASE WHEN @batch::bigint > 1 THEN tenant END AS apart FROM picked WHERE taken <> mask OR merges) p
+		GROUP BY seq >> 6, since, new_lapses, type, expires, apart
 	), probed AS (
 		UPDATE {schema}.holds h SET probe_seq = (p.seq | 63) + 1 - position(B'1' IN p.taken::bit(64)), probe_token = @token::bigint
 		FROM picked p WHERE h.ctid = p.hold AND p.hold IS NOT NULL
@@ -161,7 +181,9 @@ const turnsSQL = `
 		) changes GROUP BY tenant
 	), summary AS MATERIALIZED (
 		SELECT EXISTS (SELECT FROM stale) AND (SELECT count(*) FROM ring) = (SELECT width FROM gate) AS cut_short
-		WHERE set_config('msgflux.tenants', (SELECT coalesce(json_agg(news), '[]')::text FROM news), true) IS NOT NULL
+		WHERE set_config('msgflux.tenants', (SELECT coalesce(json_agg(entry), '[]')::text FROM (
+			SELECT array_agg(tenant)::text AS tenants, array_agg(turn)::text AS turns, spent, place FROM news GROUP BY spent, place
+		) entry), true) IS NOT NULL
 	)
 	SELECT cut_short, coalesce(seq, 0), coalesce(taken, 0), coalesce(new_lapses, 0), coalesce(type, ''), coalesce(id, 0) < 0 AS out_of_turn,
 		hold IS NOT NULL, coalesce((below + 1) << 32 | rank, 0), coalesce(places, 0), coalesce(places * size, 0),

@@ -3,7 +3,7 @@ package prefetch
 import (
 	"cmp"
 	"container/heap"
-	"container/list"
+	"slices"
 	"time"
 
 	"github.com/msgflux-go/msgflux/internal/deque"
@@ -41,25 +41,34 @@ type order interface {
 
 // fairOrder starts an item of the tenant that has the fewest running in this process, and
 // lets equals take turns.
+//
+// While handlers are quick and most slots are free, a call that is still running has most likely
+// just lost its CPU. Passing its tenant over would free nothing for the others, and would scatter
+// the tenants' positions in the backlog, which makes claims and outcomes dearer. So calls that
+// begin at such a time are counted only once slots get scarce.
 type fairOrder struct {
+	roomy     func() bool // reports that handlers are quick and most slots are free
+	uncounted []*call
+
 	size    int
 	turns   int64
 	tenants map[string]*tenant // those with an item waiting or running
 	waiting tenantHeap
-	running map[Item]*list.Element
+	running map[Item]*call
 	calls   callLog
 }
 
 type tenant struct {
 	name    string
 	items   deque.Deque[Item]
-	running int
+	calls   int   // that are running
+	running int   // those of them that count
 	turn    int64 // when it last went, or began to wait
 	index   int   // in the heap, while it has items
 }
 
-func newFairOrder() *fairOrder {
-	return &fairOrder{tenants: map[string]*tenant{}, running: map[Item]*list.Element{}}
+func newFairOrder(roomy func() bool) *fairOrder {
+	return &fairOrder{roomy: roomy, tenants: map[string]*tenant{}, running: map[Item]*call{}}
 }
 
 func (o *fairOrder) Len() int            { return o.size }
@@ -85,11 +94,24 @@ func (o *fairOrder) PopFront() Item {
 	if o.size == 0 {
 		return nil
 	}
+	roomy := o.roomy()
+	if !roomy {
+		for _, c := range o.uncounted {
+			c.counted = true
+			c.tenant.running++
+			o.review(c.tenant)
+		}
+		o.uncounted = slices.Delete(o.uncounted, 0, len(o.uncounted))
+	}
 	t := o.waiting[0]
-	item := t.items.PopFront()
+	item, c := t.items.PopFront(), o.calls.begin(t)
 	o.turns++
-	t.running, t.turn = t.running+1, o.turns
-	o.running[item] = o.calls.begin(t.name)
+	t.calls, t.turn, o.running[item] = t.calls+1, o.turns, c
+	if c.counted = !roomy; c.counted {
+		t.running++
+	} else {
+		o.uncounted = append(o.uncounted, c)
+	}
 	o.took(t)
 	return item
 }
@@ -116,7 +138,7 @@ func (o *fairOrder) took(t *tenant) {
 func (o *fairOrder) review(t *tenant) {
 	if t.items.Len() > 0 {
 		heap.Fix(&o.waiting, t.index)
-	} else if t.running == 0 {
+	} else if t.calls == 0 {
 		delete(o.tenants, t.name)
 	}
 }
@@ -126,9 +148,12 @@ func (o *fairOrder) ended(item Item, now time.Time, slots int) {
 	if c := o.running[item]; c != nil {
 		delete(o.running, item)
 		o.calls.end(c, now, slots)
-		t := o.tenants[item.Tenant()]
-		t.running--
-		o.review(t)
+		if c.tenant.calls--; c.counted {
+			c.tenant.running--
+		} else {
+			o.uncounted = slices.DeleteFunc(o.uncounted, func(other *call) bool { return other == c })
+		}
+		o.review(c.tenant)
 	}
 }
 

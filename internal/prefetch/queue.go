@@ -101,7 +101,7 @@ func (q *Queue) SetShare(share store.Share) {
 	}
 	items := q.popAll()
 	if q.items, q.fair = new(deque.Deque[Item]), nil; share.Fair {
-		q.fair = newFairOrder()
+		q.fair = newFairOrder(q.roomy)
 		q.items = q.fair
 	}
 	for _, item := range items {
@@ -123,19 +123,25 @@ func (q *Queue) exact(now time.Time) bool {
 	return q.limited || q.uneven(now)
 }
 
+func (q *Queue) roomy() bool {
+	quick := q.meter.average > 0 && q.meter.average < quickDispatch
+	return quick && 2*min(q.lane.Startable(), q.budget.cfg.FreeSlots()) > q.lane.Limit()
+}
+
 func (q *Queue) uneven(now time.Time) bool {
 	return q.fair != nil && now.Before(q.fair.calls.unevenUntil)
 }
 
 // turnover is the part of the consumer's turnover that it may fetch ahead.
 func (q *Queue) turnover(now time.Time) int {
-	n := q.meter.turnover(now, q.lane.Limit())
-	if q.exact(now) {
-		n = 0
-	} else if q.fair != nil {
-		n = int(int64(n) * int64(fairReach(q.claimTime, q.meter.average)) / int64(horizon))
+	reach := horizon
+	if q.fair != nil {
+		reach = fairReach(q.claimTime, q.meter.average)
 	}
-	q.lastTurnover = min(n, maxTurnover)
+	q.lastTurnover = 0
+	if !q.exact(now) {
+		q.lastTurnover = min(q.meter.turnover(now, reach, q.lane.Limit()), maxTurnover)
+	}
 	return q.lastTurnover
 }
 
@@ -297,13 +303,15 @@ func (q *Queue) replanIfLow() {
 func (q *Queue) Ran(item Item, began time.Time, took time.Duration) (prompt bool) {
 	q.budget.mu.Lock()
 	defer q.budget.mu.Unlock()
-	if !began.IsZero() {
-		q.meter.record(began.Add(took), took)
+	now := began.Add(took)
+	if began.IsZero() {
+		now = time.Now()
+	} else {
+		q.meter.record(now, took)
 	}
 	if q.fair == nil {
 		return false
 	}
-	now := time.Now()
 	q.fair.ended(item, now, q.lane.Limit())
 	return q.uneven(now)
 }

@@ -35,12 +35,13 @@ func (m *turnoverMeter) advance(now time.Time) {
 	}
 }
 
-// turnover returns how many items the consumer will get through within the
-// horizon: what it has lately, but no more than its handlers' duration allows.
-func (m *turnoverMeter) turnover(now time.Time, concurrency int) int {
+// turnover returns how many items the consumer will get through within reach, which is at
+// most the horizon: what it has lately, but no more than its handlers' duration allows.
+func (m *turnoverMeter) turnover(now time.Time, reach time.Duration, concurrency int) int {
 	m.advance(now)
-	possible := int64(concurrency) * int64(horizon) / int64(max(m.average, 1))
-	return int(min(int64(max(m.current, m.previous)), possible))
+	inReach := func(n int, span time.Duration) int { return int(int64(n) * int64(reach) / int64(span)) }
+	lately := max(inReach(m.previous, horizon), inReach(m.current, max(now.Sub(m.start), reach)))
+	return min(lately, inReach(concurrency, max(m.average, 1)))
 }
 
 func (m *turnoverMeter) slow() bool { return m.average > slowDispatch }

@@ -23,27 +23,30 @@ const (
 // would then get its slots too. So an uneven consumer holds no more leases than it has slots.
 type callLog struct {
 	calls       list.List // of *call, oldest first
-	ended       deque.Deque[*list.Element]
+	ended       deque.Deque[*call]
 	unevenUntil time.Time
 }
 
 // call is one that is running, or a long one that has just ended.
 type call struct {
-	tenant       string
+	tenant       *tenant
 	began, ended time.Time
+	element      *list.Element
+	counted      bool // see fairOrder
 }
 
-func (l *callLog) begin(tenant string) *list.Element {
-	return l.calls.PushBack(&call{tenant: tenant, began: time.Now()})
+func (l *callLog) begin(t *tenant) *call {
+	c := &call{tenant: t, began: time.Now()}
+	c.element = l.calls.PushBack(c)
+	return c
 }
 
-func (l *callLog) end(e *list.Element, now time.Time, slots int) {
-	c := e.Value.(*call)
+func (l *callLog) end(c *call, now time.Time, slots int) {
 	took := now.Sub(c.began)
 	if c.ended = now; took < longCall {
-		l.calls.Remove(e)
+		l.calls.Remove(c.element)
 	} else {
-		l.ended.PushBack(e)
+		l.ended.PushBack(c)
 	}
 	l.forget(now.Add(-longMemory))
 
@@ -53,7 +56,7 @@ func (l *callLog) end(e *list.Element, now time.Time, slots int) {
 		if now.Sub(other.began) < max(longCall, longFactor*took) {
 			return
 		}
-		if other.tenant != c.tenant {
+		if other.tenant.name != c.tenant.name {
 			long++
 		}
 		if 8*long >= slots {
@@ -65,11 +68,11 @@ func (l *callLog) end(e *list.Element, now time.Time, slots int) {
 
 // forget drops the calls that ended before t.
 func (l *callLog) forget(t time.Time) {
-	for e := l.ended.PopFront(); e != nil; e = l.ended.PopFront() {
-		if !e.Value.(*call).ended.Before(t) {
-			l.ended.PushFront(e)
+	for c := l.ended.PopFront(); c != nil; c = l.ended.PopFront() {
+		if !c.ended.Before(t) {
+			l.ended.PushFront(c)
 			return
 		}
-		l.calls.Remove(e)
+		l.calls.Remove(c.element)
 	}
 }

@@ -6,6 +6,10 @@ ALTER TABLE {schema}.messages
 ALTER TABLE {schema}.deliveries
     -- The tenant of all the run's messages, once a claim has found that out.
     ADD COLUMN tenant text COLLATE "C",
+    -- Where a claim has merged the runs of several tenants: the hash of each one's
+    -- name, and which of the block's messages are that tenant's.
+    ADD COLUMN tenant_ids bigint[],
+    ADD COLUMN tenant_masks bigint[],
     -- The run is in its tenant's queue for as long as this equals due. So any
     -- statement that changes due also puts the run back among the unsorted ones.
     ADD COLUMN sorted timestamptz,
