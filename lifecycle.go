@@ -40,6 +40,7 @@ type parts struct {
 
 	// The rest are nil without a store.
 	polling    *pollingSource
+	readers    broadcastReaders
 	membership *membership
 	purger     *purger
 	periodics  []*periodicRunner
@@ -63,14 +64,15 @@ func assemble(r *registry, periodics []periodic, a *admission) *parts {
 
 	h := newHealth(cfg.store, cfg.logger)
 	p.intake, p.claims, p.services = loop.NewGroup(), loop.NewGroup(), loop.NewGroup()
-	p.polling = newPollingSource(p.intake.Context(), r, p.engine, h)
+	p.readers = broadcastReaders{}
+	p.polling = newPollingSource(p.intake.Context(), r, p.engine, h, p.readers.wake)
 	p.membership = newMembership(r, p.polling.setOrder, h.outage("record its consumers"))
 	p.purger = &purger{
 		cfg: cfg, storeKeepsRetention: r.caps.Fleet != nil, own: p.membership.asks, hasConsumers: p.membership.hasConsumers(),
 		outage: loop.NewOutage(cfg.logger, "purge"),
 	}
 	for _, c := range r.with(Broadcast) {
-		p.polling.readers[c.name] = newBroadcastReader(r, c, p.memory, h.outage("read broadcasts"))
+		p.readers[c.name] = newBroadcastReader(r, c, p.memory, h.outage("read broadcasts"))
 	}
 
 	// In an outage, a type with at-most-once consumers is published by the cache's last
@@ -121,7 +123,7 @@ func (p *parts) prepare(ctx context.Context) (err error) {
 	for _, t := range p.periodics {
 		step("define "+t.name, t.define)
 	}
-	for _, r := range p.polling.readers {
+	for _, r := range p.readers {
 		step("read broadcasts", r.begin)
 	}
 	step("announce", p.membership.announce)
@@ -152,7 +154,7 @@ func (p *parts) start() {
 	for _, t := range p.periodics {
 		p.intake.Go(t.run)
 	}
-	for _, r := range p.polling.readers {
+	for _, r := range p.readers {
 		p.intake.Go(r.run)
 	}
 	if p.membership.hasConsumers() {

@@ -231,7 +231,7 @@ func (b *Bus) busy(horizon time.Duration) bool {
 	p := b.parts
 	// Work moves from each of these to the next, so they are asked in this order.
 	busy := p.seeCommits(context.Background()) != nil || !b.admission.empty()
-	for _, r := range p.polling.readers {
+	for _, r := range p.readers {
 		busy = busy || r.behind()
 	}
 	if !busy && p.engine.Idle() {

@@ -53,6 +53,18 @@ func newBroadcastReader(r *registry, c *consumer, memory *memorySource, o *loop.
 	return b
 }
 
+// broadcastReaders has a process's readers by their consumers' names.
+type broadcastReaders map[string]*broadcastReader
+
+// wake notes that the log may have news for the named consumers, or for all if none is named.
+func (readers broadcastReaders) wake(consumers []string) {
+	for name, r := range readers {
+		if len(consumers) == 0 || slices.Contains(consumers, name) {
+			r.arrived.Poke()
+		}
+	}
+}
+
 func (b *broadcastReader) read(ctx context.Context, limit int) (store.ReadResult, error) {
 	return b.store.Read(ctx, store.ReadRequest{Cursor: *b.cursor.Load(), Types: b.types, Limit: limit, MaxBytes: maxReadBytes})
 }

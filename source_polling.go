@@ -43,11 +43,9 @@ type pollingSource struct {
 	history  *history.Recorder // nil if the store keeps none
 	engine   *engine
 	stopping context.Context // ends when Shutdown begins
-	// readers are woken along with the at-least-once consumers.
-	readers map[string]*broadcastReader
-	wakeups *wakeup.Hub
-	byName  map[string]*durableConsumer
-	byType  map[string][]*durableConsumer
+	wakeups  *wakeup.Hub
+	byName   map[string]*durableConsumer
+	byType   map[string][]*durableConsumer
 
 	claiming [2]*loop.Outage // by track
 	// shrinks rises with each claim that times out though the store answers a ping.
@@ -70,18 +68,19 @@ type durableConsumer struct {
 	holdLog rate.Sometimes
 }
 
-func newPollingSource(stopping context.Context, r *registry, e *engine, h *health) *pollingSource {
+// newPollingSource passes every wake-up on to alsoWake.
+func newPollingSource(stopping context.Context, r *registry, e *engine, h *health, alsoWake func(consumers []string)) *pollingSource {
 	cfg := r.cfg
 	s := &pollingSource{
 		cfg: cfg, caps: r.caps, engine: e, stopping: stopping, ping: h.ping,
-		readers: map[string]*broadcastReader{}, byName: map[string]*durableConsumer{}, byType: map[string][]*durableConsumer{},
+		byName: map[string]*durableConsumer{}, byType: map[string][]*durableConsumer{},
 		claiming: [2]*loop.Outage{h.outage("claim"), h.outage("claim")}, unknownLog: rate.Sometimes{Interval: time.Minute},
 	}
 	s.history = history.New(r.caps.History, loop.NewOutage(cfg.logger, "record history"))
 	s.budget = prefetch.New(prefetch.Config{
 		Slots: cfg.parallelism, FreeSlots: e.Free, SharesSlots: len(r.with(AtMostOnce, Broadcast)) > 0, PollInterval: cfg.pollInterval,
 	})
-	s.wakeups = wakeup.New(r.caps.Wakeups, s.wake, cfg.logger)
+	s.wakeups = wakeup.New(r.caps.Wakeups, func(consumers []string) { s.wake(consumers); alsoWake(consumers) }, cfg.logger)
 	leased := loop.NewSignal()
 	s.gates = gate.New(gate.Config{
 		Holds: r.caps.Holds, Sharing: r.caps.Sharing, Stopping: stopping, Passes: s.passes, Leased: leased, Sweep: s.sweep, Log: cfg.logger,
@@ -118,15 +117,10 @@ func newPollingSource(stopping context.Context, r *registry, e *engine, h *healt
 func (s *pollingSource) wake(consumers []string) {
 	if len(consumers) == 0 {
 		s.budget.Poll()
-		for _, r := range s.readers {
-			r.arrived.Poke()
-		}
 	}
 	for _, name := range consumers {
 		if c := s.byName[name]; c != nil {
 			c.Wake()
-		} else if r := s.readers[name]; r != nil {
-			r.arrived.Poke()
 		} else if name == wakeup.Check {
 			s.gates.Check()
 		}
@@ -144,17 +138,7 @@ func (s *pollingSource) passes() (passes []*gate.Pass) {
 // sweep cancels what an operator has cancelled. It then hands back the work that a cancel, a hold
 // or a pause has stopped, unless it is in a call. The store ends a cancelled delivery that comes back.
 func (s *pollingSource) sweep(cancelled []store.DeliveryRef) {
-	marked := map[store.DeliveryRef]bool{}
-	for _, ref := range cancelled {
-		marked[ref] = true
-	}
-	batches := map[*durableConsumer]bool{} // those of which some batch has a cancelled message
-	for _, holder := range s.leases.Holders() {
-		if j := holder.(*durableJob); marked[store.DeliveryRef{Seq: j.lease.Seq, Consumer: j.lease.Consumer}] && !j.job.Cancelled() {
-			j.job.Cancel(ErrCancelled)
-			batches[j.consumer] = j.consumer.batched
-		}
-	}
+	batches := s.cancel(cancelled)
 	stopped := func(j *dispatch.Job) bool {
 		lease, durable := j.Origin.(dispatch.Leased)
 		return durable && (lease.Stopped() || j.Cancelled())
@@ -163,6 +147,24 @@ func (s *pollingSource) sweep(cancelled []store.DeliveryRef) {
 		c.handBack(func(j *dispatch.Job) bool { return batches[c] || stopped(j) })
 	}
 	s.engine.Interrupt(dispatch.ErrHeld, func(t sched.Task) bool { return stopped(t.(*dispatch.Job)) })
+}
+
+// cancel cancels the jobs of these deliveries, and returns the consumers that have one in a batch.
+func (s *pollingSource) cancel(refs []store.DeliveryRef) map[*durableConsumer]bool {
+	if len(refs) == 0 {
+		return nil
+	}
+	marked, batches := map[store.DeliveryRef]bool{}, map[*durableConsumer]bool{}
+	for _, ref := range refs {
+		marked[ref] = true
+	}
+	for _, holder := range s.leases.Holders() {
+		if j := holder.(*durableJob); marked[store.DeliveryRef{Seq: j.lease.Seq, Consumer: j.lease.Consumer}] && !j.job.Cancelled() {
+			j.job.Cancel(ErrCancelled)
+			batches[j.consumer] = j.consumer.batched
+		}
+	}
+	return batches
 }
 
 // setOrder is told the order that is in force for a consumer. If there was none before,

@@ -93,7 +93,7 @@ const sortSQL = `
 			tenant, (run).due, (run).permit, (run).expires
 		FROM parts WHERE n > 1 AND NOT (SELECT missed FROM missed)
 	), news AS (
-		SELECT array_agg(tenant)::text AS tenants, types, head FROM (
+		SELECT array_agg(tenant ORDER BY tenant)::text AS tenants, types, head FROM (
 			SELECT tenant, array_agg(type) AS types, min(head) AS head
 			FROM (SELECT tenant, (run).type, min((run).due) AS head FROM parts GROUP BY 1, 2) added GROUP BY tenant
 		) each GROUP BY types, head

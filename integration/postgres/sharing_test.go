@@ -171,49 +171,6 @@ func TestNothingIsStrandedByClaimsBesideTheSortingOfABacklog(t *testing.T) {
 	}
 }
 
-// A claim leases its tenants' deliveries in one row. Each of these moves some to a row of their own.
-func TestLeasesCountAsTheirTenantsWhereverTheyMove(t *testing.T) {
-	t.Parallel()
-	for name, move := range map[string]func(*hooks, []store.Delivery){
-		"an outcome that keeps the lease": func(h *hooks, ds []store.Delivery) {
-			var req store.SettleRequest
-			for _, d := range ds {
-				req.Outcomes = append(req.Outcomes, store.Outcome{Lease: d.Lease, Action: store.Keep, Counts: store.Counts{Attempts: 1}})
-			}
-			must(h.Settle(h.t.Context(), req))
-		},
-		"a new order": func(h *hooks, _ []store.Delivery) {
-			check(h.t, h.Keys.SetOrders(h.t.Context(), map[string]store.Order{"hooks": store.Ordered}))
-		},
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			h := newHooks(t, store.Share{Fair: true, Tenant: store.Limit{Concurrency: 2}})
-			var req store.InsertRequest
-			for i := range 12 {
-				req.Messages = append(req.Messages, store.Message{ID: fmt.Sprint(i), Type: "a", Key: fmt.Sprint(i), Tenant: fmt.Sprint(i % 3)})
-			}
-			must(h.Insert(t.Context(), req))
-			drain := func() (ds []store.Delivery) {
-				for more := true; more; {
-					res := h.claim(100)
-					ds, more = append(ds, res.Deliveries...), len(res.More) > 0
-				}
-				return ds
-			}
-			running := drain()
-			move(h, running)
-			if extra := drain(); len(running) != 6 || len(extra) > 0 {
-				t.Fatalf("three tenants with a limit of 2 got %d leases, and then %d more", len(running), len(extra))
-			}
-			must(h.Settle(t.Context(), store.SettleRequest{Outcomes: []store.Outcome{{Lease: running[0].Lease, Action: store.Complete}}}))
-			if next := drain(); len(next) != 1 || next[0].Message.Tenant != running[0].Message.Tenant {
-				t.Errorf("after a completion for tenant %s the claims got %+v", running[0].Message.Tenant, next)
-			}
-		})
-	}
-}
-
 func TestALargeSortedBacklogRunsOnceFairIsOff(t *testing.T) {
 	t.Parallel()
 	const total = 3000

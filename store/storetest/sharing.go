@@ -274,6 +274,14 @@ var sharingRules = []rule{
 		p.run("a1")
 	}},
 
+	{"Kept", "A delivery whose outcome is Keep still counts as its own tenant's.", func(p *probe) {
+		p.staysWithItsTenant(func(running []store.Delivery) { p.settleAs(store.Keep, running...) })
+	}},
+
+	{"NewOrder", "A running delivery still counts as its own tenant's after its consumer has got an order.", func(p *probe) {
+		p.staysWithItsTenant(func([]store.Delivery) { p.setOrders(map[string]store.Order{billing: store.Ordered}) })
+	}},
+
 	{"Paused", "A paused consumer gets no delivery and no gate, and spends no token.", func(p *probe) {
 		need(p, p.caps.Admin)
 		p.subscribeWith(store.Share{Fair: true, Consumer: store.Limit{PerSecond: hourly, Burst: 2}})
@@ -315,4 +323,16 @@ func (p *probe) arrivesForItsTenant(add func(store.Message)) {
 	p.run("goes")
 	p.complete(running)
 	p.run("waits")
+}
+
+// staysWithItsTenant has change act while two tenants are at their limit, through one claim.
+func (p *probe) staysWithItsTenant(change func(running []store.Delivery)) {
+	p.t.Helper()
+	p.subscribeWith(oneApart)
+	p.put(each(slices.Concat(owned("a", 2), owned("b", 2)), func(m store.Message) store.Message { return withKey(m, m.ID) })...)
+	running := p.take(billing, "a1", "b1")
+	change(running)
+	p.nothingFor(billing)
+	p.complete(running[0])
+	p.run("a2")
 }
