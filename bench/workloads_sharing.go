@@ -14,7 +14,6 @@ import (
 
 const (
 	extraWait    metric = "p99 less one run, ms"
-	warmWait     metric = "the same after the first 0.5 s, ms"
 	publishTime  metric = "p99 of Publish alone, ms"
 	slotsShared  metric = "share of slots used meanwhile"
 	slotsAlone   metric = "share of slots for the lone tenant"
@@ -49,7 +48,7 @@ func (w *workload) add(label string, m measure, goals ...goal) {
 func waitWorkload() workload {
 	w := workload{
 		name: "share-wait", title: "A tenant's wait beside one with 1,000,000 waiting, with the consumer in another process",
-		metrics: []metric{extraWait, warmWait, p50, slowest, publishTime, slotsShared, slotsAlone},
+		metrics: []metric{extraWait, p50, slowest, publishTime, slotsShared, slotsAlone},
 	}
 	for _, work := range []time.Duration{quickCall, 100 * time.Millisecond} {
 		label := number(milliseconds(work)) + " ms handlers"
@@ -62,18 +61,22 @@ func waitWorkload() workload {
 // from that moment on, and each of its messages is timed from when it was to be published.
 // After that the first tenant is alone.
 func besideBigTenant(work time.Duration) measure {
-	const perSecond = 70
+	const perSecond, spans = 70, 4 // 1,400 messages, so that the p99 rests on more than a few
 	return func(ctx context.Context, t *trial) (figures, error) {
 		s := sender{Fair: true, Work: work}
 		publish, err := t.storeSideBacklog(ctx, s, t.scaled(1_000_000))
 		if err != nil {
 			return nil, err
 		}
+		// The disk would otherwise write the backlog out meanwhile, which stalls every commit.
+		if _, err := t.admin.Exec(ctx, "CHECKPOINT"); err != nil {
+			return nil, err
+		}
 		log, err := t.startSenders(ctx, s, 1)
 		if err != nil {
 			return nil, err
 		}
-		w := t.tally.expect(t.worth(perSecond))
+		w := t.tally.expect(t.worth(spans * perSecond))
 		// The wait includes the commit, which shows whether a slow disk is the cause.
 		commits := make([]float64, w.size)
 		due, err := sendAtRate(ctx, func(ctx context.Context, msgs []message) error {
@@ -92,9 +95,7 @@ func besideBigTenant(work time.Duration) measure {
 		for i := range waits {
 			waits[i] = milliseconds(began[w.first+int64(i)].Sub(due(i)))
 		}
-		warm := percentile(slices.Clone(waits[min(perSecond/2, len(waits)-1):]), 99) // without the process's first claims
 		result := percentiles(waits)
-		result[warmWait] = warm - milliseconds(work)
 		result[publishTime] = percentile(commits, 99)
 		shared, _ := c.running(due(0), alone)
 		lone, _ := c.running(alone, end)
@@ -113,27 +114,37 @@ func fairDrainWorkload() workload {
 }
 
 func concurrencyWorkload() workload {
-	const places, tenants, slowCall = 24, 4, 50 * time.Millisecond
-	const slow, quick, byTenant = "50 ms handlers", "10 ms handlers", "50 ms handlers, 6 for each of 4 tenants"
+	const places, tenants = 24, 4
 	w := workload{name: "share-limit", title: "A limit of 24 calls at once over three processes", metrics: []metric{limitUsed, mostAtOnce}}
-	shared := msgflux.Limit{Concurrency: places}
-	w.add(slow, underConcurrency(sender{Shared: shared, Work: slowCall}, places),
-		level(limitUsed, slow).atLeast(0.9), worst(mostAtOnce, slow).atMost(places))
-	w.add(byTenant, underConcurrency(sender{PerTenant: msgflux.Limit{Concurrency: places / tenants}, Tenants: tenants, Work: slowCall}, places),
-		level(limitUsed, byTenant).atLeast(0.9), worst(mostAtOnce, byTenant).atMost(places))
-	w.add(quick, underConcurrency(sender{Shared: shared, Work: quickCall}, places),
-		level(limitUsed, quick), worst(mostAtOnce, quick).atMost(places))
+	add := func(label string, s sender) {
+		used := level(limitUsed, label)
+		if s.Work > quickCall {
+			used = used.atLeast(0.9)
+		}
+		w.add(label, underConcurrency(s, places), used, worst(mostAtOnce, label).atMost(places))
+	}
+	for _, work := range []time.Duration{100 * time.Millisecond, 50 * time.Millisecond, quickCall} {
+		label := number(milliseconds(work)) + " ms handlers"
+		add(label, sender{Shared: msgflux.Limit{Concurrency: places}, Work: work})
+		add(label+", 6 for each of 4 tenants", sender{PerTenant: msgflux.Limit{Concurrency: places / tenants}, Tenants: tenants, Work: work})
+	}
 	return w
 }
 
-// underConcurrency measures from the beginning of the first call to the end of the last.
+// underConcurrency measures the use of the limit from the first call until some tenant's last
+// message has begun. After that there is no work for all the places. The most at once covers all calls.
 func underConcurrency(s sender, places float64) measure {
 	return func(ctx context.Context, t *trial) (figures, error) {
 		c, err := t.workOff(ctx, s, t.worth(places/s.Work.Seconds()))
 		if err != nil {
 			return nil, err
 		}
-		average, most := c.running(c.began[0].at, c.succeeded[len(c.succeeded)-1].at)
+		last := map[string]time.Time{}
+		for _, e := range c.began {
+			last[s.tenantOf(e.id)] = e.at
+		}
+		average, _ := c.running(c.began[0].at, slices.MinFunc(slices.Collect(maps.Values(last)), time.Time.Compare))
+		_, most := c.running(c.began[0].at, c.succeeded[len(c.succeeded)-1].at)
 		return figures{limitUsed: average / places, mostAtOnce: float64(most)}, nil
 	}
 }

@@ -128,18 +128,18 @@ const behindClaimsSQL = `
 // claimant is what a store remembers between the claims for one consumer and set of types.
 type claimant struct {
 	cursor   cursor
-	hasLines atomic.Bool  // the consumer has been seen to have lines of keys
-	hasTTLs  atomic.Bool  // the consumer has been seen to have messages with a TTL
-	expiries cursor       // of the runs that have expired
-	method   atomic.Int32 // the one that the latest claim found to be right
-	backlog  atomic.Bool  // the latest claim left runs unsorted
-	sorting  atomic.Bool  // a goroutine is sorting its backlog
+	hasLines atomic.Bool // the consumer has been seen to have lines of keys
+	hasTTLs  atomic.Bool // the consumer has been seen to have messages with a TTL
+	expiries cursor      // of the runs that have expired
+	backlog  atomic.Bool // the latest claim left runs unsorted
+	sorting  atomic.Bool // a goroutine is sorting its backlog
 }
 
 // claim is one consumer's part of a call.
 type claim struct {
 	store.Want
 	*claimant
+	method  *atomic.Int32
 	id      int64
 	expired int // over all tries
 
@@ -175,7 +175,7 @@ type claimedRun struct {
 func (s *Store) Claim(ctx context.Context, req store.ClaimRequest) (res store.ClaimResult, err error) {
 	claims := column(req.Wants, func(want store.Want) *claim {
 		known, _ := s.claimants.LoadOrStore(want.Consumer+"\x00"+strings.Join(want.Types, "\x00"), new(claimant))
-		return &claim{Want: want, claimant: known.(*claimant), id: hash(want.Consumer)}
+		return &claim{Want: want, claimant: known.(*claimant), method: s.methodOf(want.Consumer), id: hash(want.Consumer)}
 	})
 	// Locks on keys are taken in one order by everybody.
 	slices.SortFunc(claims, func(a, b *claim) int { return strings.Compare(a.Consumer, b.Consumer) })

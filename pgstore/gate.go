@@ -2,6 +2,7 @@ package pgstore
 
 import (
 	"math"
+	"sync/atomic"
 	"time"
 
 	"github.com/msgflux-go/msgflux/store"
@@ -31,6 +32,13 @@ const (
 	unsorting        // the same, while the queues from when it was fair are taken apart
 	byTurn           // it is fair
 )
+
+// methodOf returns where a consumer's method is remembered. SetShares makes the first guess,
+// which spares a new process the planning of statements that it will not use.
+func (s *Store) methodOf(consumer string) *atomic.Int32 {
+	known, _ := s.methods.LoadOrStore(consumer, new(atomic.Int32))
+	return known.(*atomic.Int32)
+}
 
 // admitSQL works out how many deliveries a claim may lease.
 //

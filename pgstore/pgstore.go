@@ -45,6 +45,7 @@ type Store struct {
 	routes     atomic.Pointer[routes]
 	reaped     atomic.Pointer[time.Time]
 	claimants  sync.Map // consumer name and types → *claimant
+	methods    sync.Map // consumer → *atomic.Int32; see methodOf
 	promotions cursor
 	writers    writerWatch
 }

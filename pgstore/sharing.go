@@ -93,6 +93,10 @@ func (s sharing) SetShares(ctx context.Context, shares map[string]store.Share) e
 		var err error
 		if encoded[name], err = encodeShare(shares[name]); err != nil {
 			return fmt.Errorf("pgstore: %w: the share of %q: %w", store.ErrRejected, name, err)
+		} else if shares[name].Fair {
+			s.methodOf(name).Store(int32(byTurn))
+		} else if shares[name].Limited() {
+			s.methodOf(name).Store(int32(byDue))
 		}
 	}
 
