@@ -327,6 +327,36 @@ func TestCompleteInTxOfABatch(t *testing.T) {
 	}
 }
 
+// While renewals fail, the bus cannot learn whether a failed call's transaction has committed.
+func TestABatchInDoubtIsHandedBackUncharged(t *testing.T) {
+	for name, takes := range map[string]time.Duration{"it returns an error": 0, "it is abandoned": time.Hour} {
+		bubble(t, name, func(t *testing.T) {
+			st := memstore.New()
+			f := &faulty{Store: st}
+			r, attempts := rigOn(t, f, msgflux.WithLease(2*time.Hour)), new(record[int])
+			f.set(func(_ context.Context, method string, call func() error) error {
+				if method == "Renew" {
+					return errBoom
+				}
+				return call()
+			})
+			r.batches(msgflux.AtLeastOnce, func(ctx context.Context, _ []ping) error {
+				deliveries, _ := msgflux.DeliveriesFromContext(ctx)
+				if attempts.add(deliveries[0].Attempt); attempts.count() > 1 {
+					return nil
+				}
+				tx := st.Begin()
+				ok(t, errors.Join(msgflux.CompleteInTx(ctx, tx), tx.Rollback()))
+				time.Sleep(takes)
+				return errBoom
+			})
+			r.start().sendPings(3)
+			pass(61 * time.Minute)
+			equal(t, "the attempts of the two calls", fmt.Sprint(attempts.all()), "[1 1]")
+		})
+	}
+}
+
 func TestBatchOptionsAreChecked(t *testing.T) {
 	r, many := newRig(t), func(context.Context, []ping) error { return nil }
 	for _, opt := range []msgflux.ConsumerOption{msgflux.WithBatch(0, 0), msgflux.WithBatch(10_001, 0), msgflux.WithBatch(1, -1), msgflux.WithBatch(1, 2*time.Hour)} {

@@ -92,13 +92,16 @@ func TestReplicasShareTheWorkOfManyConsumers(t *testing.T) {
 				replica(1)
 			}
 			pass(10 * time.Second)
-			leased := 0
-			for c := range 10 {
-				n := int(first.status(strconv.Itoa(c)).Processing)
-				between(t, "one consumer's leases", n, 5, 8)
-				leased += n
+			leased, leases := 0, make([]int, 10)
+			for c := range leases {
+				leases[c] = int(first.status(strconv.Itoa(c)).Processing)
+				leased += leases[c]
 			}
+			// A replica that plans a claim just as a slot is being taken fetches one more, for any consumer.
 			between(t, "leases", leased, 64, 66)
+			for _, n := range leases {
+				between(t, "one consumer's leases", n, 5, 8+leased-64)
+			}
 			pass(4 * time.Minute)
 			equal(t, "handled in four rounds", handled[0].count()+handled[1].count(), 240)
 			between(t, "one replica's share", handled[0].count(), 110, 130)

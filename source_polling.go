@@ -118,13 +118,15 @@ func (s *pollingSource) wake(consumers []string) {
 	if len(consumers) == 0 {
 		s.budget.Poll()
 	}
+	woken := make([]*prefetch.Queue, 0, 8)
 	for _, name := range consumers {
 		if c := s.byName[name]; c != nil {
-			c.Wake()
+			woken = append(woken, c.Queue)
 		} else if name == wakeup.Check {
 			s.gates.Check()
 		}
 	}
+	s.budget.Wake(woken...)
 }
 
 // passes lists the gate passes of all the work that this process has leased.
@@ -307,7 +309,7 @@ func (c *durableConsumer) hasPlaces() bool {
 // use the place, since their empty claims would keep the useful one waiting.
 func (c *durableConsumer) offerPlace() {
 	if s := c.source; c.lane.Startable() > 0 && s.engine.Free() > 0 && s.stopping.Err() == nil {
-		c.Wake()
+		s.budget.Wake(c.Queue)
 	} else {
 		s.wakeups.Wake([]string{c.name})
 	}

@@ -18,12 +18,13 @@ const (
 	// claimPage is how many deliveries of each type a claim sorts at each end of a backlog.
 	// One that knows of no backlog sorts more at the oldest end, if its limit is higher.
 	claimPage = 256
-	// sortPage is how many are sorted at a time in the background, while claims go on.
+	// sortPage is about how many, over all types, are sorted at a time in the background
+	// while claims go on.
 	sortPage = 4096
 	// lockedPage is the same for work that keeps claims waiting, which includes unsorting.
 	lockedPage = 1024
-	// sortRest is the pause after each such page. Without it the consumer's lock would never
-	// be free during a long backlog, and every claim would wait for a page.
+	// sortRest is the pause after each such page. Without it the consumer's locks would never
+	// be free during a long backlog, and whoever needs one would always wait for a page.
 	sortRest = 5 * time.Millisecond
 )
 
@@ -216,11 +217,12 @@ func (s *Store) sortBacklog(c *claim) {
 	// Rewinds are left to the claims, or each page would start at the same place.
 	from := bookmark{from: c.search.start.from}
 	from.horizon.due = time.Date(9999, time.January, 1, 0, 0, 0, 0, time.UTC)
+	ofEachType := func(page int) int { return max(page/max(len(c.Types), 1), claimPage) }
 	go func() {
 		defer c.sorting.Store(false)
 		for more, missed := true, false; more && !missed; {
 			var firstDue *int64
-			p := from.addTo(params{"consumer": c.id, "types": c.Types, "page": sortPage, "both_ends": false})
+			p := from.addTo(params{"consumer": c.id, "types": c.Types, "page": ofEachType(sortPage), "both_ends": false})
 			t := s.begin(relaxed)
 			switch {
 			case c.tried != byTurn:
@@ -228,7 +230,7 @@ func (s *Store) sortBacklog(c *claim) {
 				t.unsort(p, &more)
 			case c.withKeys:
 				// Code for schema version 1 waits for the runs in lines while it holds keysLock.
-				p["page"] = lockedPage
+				p["page"] = ofEachType(lockedPage)
 				t.lockKeys(c.Consumer)
 				t.lockGate(c.Consumer)
 				t.sort(p, &firstDue, &missed, &more)

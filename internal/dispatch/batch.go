@@ -301,6 +301,9 @@ func (p *part) review() {
 		r, failed := p.own[m]
 		switch {
 		case inDoubt && inTx(m):
+			if !failed {
+				m.attempts.Add(-1) // the call may have failed for another member
+			}
 			p.end(m, whole.because(Interrupted, errInDoubt))
 		case !failed && j.failure != nil:
 			m.fail(whole)

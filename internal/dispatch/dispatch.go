@@ -293,6 +293,7 @@ func (j *Job) Abandon(reason error) {
 	if cause := j.ctx.interruption(); cause != nil {
 		r = r.because(Interrupted, cause)
 	} else if j.part != nil && j.part.inDoubt() {
+		j.part.refund()
 		r = r.because(Interrupted, errInDoubt)
 	} else {
 		r = j.judge(r)

@@ -39,7 +39,7 @@ func newRig(slots int, names ...string) *rig {
 	r.Budget = prefetch.New(prefetch.Config{Slots: slots, FreeSlots: func() int { return r.free }, PollInterval: time.Hour})
 	for _, name := range names {
 		r.queues[name] = r.Add(name, 1<<20, 1, lane{})
-		r.queues[name].Wake()
+		r.Wake(r.queues[name])
 	}
 	return r
 }

@@ -238,18 +238,22 @@ func (q *Queue) Requeue(item Item) bool {
 	return open
 }
 
-// Wake says that the store has work for the consumer. A process that is busy with
-// slow handlers waits a little before it claims, so that the least busy one wins.
-func (q *Queue) Wake() {
-	q.budget.mu.Lock()
-	defer q.budget.mu.Unlock()
-	q.yield(time.Now())
-	if delay := q.meter.claimDelay(q.lane.Running()); delay > 0 && !q.behind {
-		q.addAlarm(time.Now().Add(delay))
-		return
+// Wake says that the store has work for these consumers. They are woken at once, so that they
+// share the free slots. One that is busy with slow handlers waits a little before it claims,
+// so that the least busy process wins.
+func (b *Budget) Wake(queues ...*Queue) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	now := time.Now()
+	for _, q := range queues {
+		q.yield(now)
+		if delay := q.meter.claimDelay(q.lane.Running()); delay > 0 && !q.behind {
+			q.addAlarm(now.Add(delay))
+		} else {
+			q.work = knownWork
+			b.changed[q.track].Poke()
+		}
 	}
-	q.work = knownWork
-	q.budget.changed[q.track].Poke()
 }
 
 // WakeAt says that the store will have work at t.
