@@ -29,8 +29,10 @@ import (
 )
 
 const (
-	startTimeout     = 3 * time.Minute // long enough to pull an image
-	statementTimeout = time.Minute
+	startTimeout = 3 * time.Minute // long enough to pull an image
+	// Dropping a database of several hundred schemas removes tens of thousands of files,
+	// which takes minutes on a busy disk. Other tests' statements may wait for that.
+	statementTimeout = 10 * time.Minute
 )
 
 // shared is the test binary's one server, started by the first call of URL.
