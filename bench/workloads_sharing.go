@@ -132,7 +132,7 @@ func concurrencyWorkload() workload {
 }
 
 // underConcurrency measures the use of the limit from the first call until some tenant's last
-// message has begun. After that there is no work for all the places. The most at once covers all calls.
+// message has ended. After that there is no work for all the places. The most at once covers all calls.
 func underConcurrency(s sender, places float64) measure {
 	return func(ctx context.Context, t *trial) (figures, error) {
 		c, err := t.workOff(ctx, s, t.worth(places/s.Work.Seconds()))
@@ -140,7 +140,7 @@ func underConcurrency(s sender, places float64) measure {
 			return nil, err
 		}
 		last := map[string]time.Time{}
-		for _, e := range c.began {
+		for _, e := range c.succeeded {
 			last[s.tenantOf(e.id)] = e.at
 		}
 		average, _ := c.running(c.began[0].at, slices.MinFunc(slices.Collect(maps.Values(last)), time.Time.Compare))
