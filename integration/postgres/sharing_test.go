@@ -171,6 +171,25 @@ func TestNothingIsStrandedByClaimsBesideTheSortingOfABacklog(t *testing.T) {
 	}
 }
 
+// A claim's statements pass tenants on as the text of an array.
+func TestTenantsWhoseNamesLookLikeArraysTakeTheirTurns(t *testing.T) {
+	t.Parallel()
+	names := []string{"", "NULL", "null", "{a,b}", `"`, `\`, `a "b" \c`, "é,"}
+	h := newHooks(t, store.Share{Fair: true, Tenant: store.Limit{Concurrency: 1}})
+	h.send("a", 3*len(names), func(i int) string { return names[i%len(names)] })
+	for round := range 3 {
+		var got []string
+		var done store.SettleRequest
+		for _, d := range slices.Concat(h.claim(100).Deliveries, h.claim(100).Deliveries) {
+			got, done.Outcomes = append(got, d.Message.Tenant), append(done.Outcomes, store.Outcome{Lease: d.Lease, Action: store.Complete})
+		}
+		if !slices.Equal(got, names) {
+			t.Fatalf("round %d served %q, want %q", round, got, names)
+		}
+		must(h.Settle(t.Context(), done))
+	}
+}
+
 func TestALargeSortedBacklogRunsOnceFairIsOff(t *testing.T) {
 	t.Parallel()
 	const total = 3000
