@@ -171,9 +171,11 @@ type gate struct {
 func (t *transaction) leaseThroughGate(c *claim, p params) {
 	g := &c.gate
 	page := claimPage
-	if g.besideSorter = c.tried == byTurn && c.backlog.Load(); c.tried == byTurn && !g.besideSorter {
+	if c.tried == byTurn && c.backlog.Load() {
+		g.besideSorter = true
+	} else if c.tried == byTurn {
 		page = max(c.Limit, claimPage)
-		t.lock(sortLock + c.Consumer)
+		t.lockSorting(c.Consumer)
 	}
 	t.lockGate(c.Consumer)
 	t.endExpired(c)

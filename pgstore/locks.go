@@ -10,6 +10,8 @@ const (
 	keysLock = "keys\x00"
 )
 
+func (t *transaction) lockSorting(consumer string) { t.lock(sortLock + consumer) }
+
 const lockBothSQL = `SELECT pg_advisory_xact_lock(@first::bigint), pg_advisory_xact_lock(@second::bigint)`
 
 // lockKeys takes both locks.

@@ -231,11 +231,11 @@ func (s *Store) sortBacklog(c *claim) {
 			case c.withKeys:
 				// Code for schema version 1 waits for the runs in lines while it holds keysLock.
 				p["page"] = ofEachType(lockedPage)
-				t.lockKeys(c.Consumer)
+				t.lockSorting(c.Consumer)
 				t.lockGate(c.Consumer)
 				t.sort(p, &firstDue, &missed, &more)
 			default:
-				t.lock(sortLock + c.Consumer)
+				t.lockSorting(c.Consumer)
 				into(t.add(sortSQL, p), &firstDue, &missed, &more)
 				t.lockGateAfterSort(c.Consumer)
 				t.placeTenants(p)

@@ -115,7 +115,7 @@ func (s sharing) SetShares(ctx context.Context, shares map[string]store.Share) e
 	return s.changeRoutes(ctx, doing, func(t *transaction) {
 		for _, name := range changed {
 			p := params{"consumer": hash(name), "share": encoded[name]}
-			t.lockKeys(name)
+			t.lockSorting(name)
 			t.lockGate(name)
 			t.add(setShareSQL, p)
 			t.placeTenants(p)

@@ -238,7 +238,7 @@ func (q *Queue) Requeue(item Item) bool {
 	return open
 }
 
-// Wake says that the store has work for these consumers. They are woken at once, so that they
+// Wake says that the store has work for these consumers. They are woken together, so that they
 // share the free slots. One that is busy with slow handlers waits a little before it claims,
 // so that the least busy process wins.
 func (b *Budget) Wake(queues ...*Queue) {
